@@ -1,0 +1,3 @@
+from introfactor.cli import main
+
+main()

@@ -1,0 +1,66 @@
+"""The ranks of a job, and what they tell each other about its progress."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from introfactor.errors import UserError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    """This rank's place in the job. `World()` is a lone process, and needs no process group.
+
+    Tensors on `device` travel on the default group. `host_group` is a gloo group of all ranks, for small agreements
+    that must not wait for the GPU's queue; None means the default group.
+    """
+
+    rank: int = 0
+    size: int = 1
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    host_group: dist.ProcessGroup | None = None
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value, self.host_group)
+        return values
+
+    def each(self, work: Callable[[], T]) -> list[T]:
+        """Do `work` on every rank and return all results. If it fails with a UserError on one, it does on all."""
+        outcome: T | UserError
+        try:
+            outcome = work()
+        except UserError as error:
+            outcome = error
+        results = []
+        for result in self.gather(outcome):
+            if isinstance(result, UserError):
+                raise result
+            results.append(result)
+        return results
+
+    def once(self, work: Callable[[], T]) -> T:
+        """Do `work` on the first rank while the others wait. All get its result, or its UserError."""
+        results: list[Any] = self.each(work if self.is_first else lambda: None)
+        first: T = results[0]
+        return first
+
+    def any(self, flag: bool) -> bool:
+        """Whether any rank raised the flag."""
+        if self.size == 1:
+            return flag
+        count = torch.tensor([int(flag)])
+        dist.all_reduce(count, group=self.host_group)
+        return bool(count)
