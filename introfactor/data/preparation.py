@@ -1,0 +1,123 @@
+"""Finds the files that the settings mean, and prepares them unless the cache has them already."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from introfactor.console import say
+from introfactor.data import corpus, demos, graph
+from introfactor.data.corpus import Corpus
+from introfactor.data.files import kind_of, reading
+from introfactor.data.graph import Graph
+from introfactor.data.sources import TEXT_KINDS, TRIPLE_KINDS, locate, split_files
+from introfactor.data.storage import cached, digest
+from introfactor.data.tokenizer_sources import locate_tokenizer, tokenizer_files
+from introfactor.errors import UserError
+
+if TYPE_CHECKING:
+    from introfactor.config import Config
+    from introfactor.config.data import DataSettings, GraphData, TextData
+
+Data = TypeVar("Data", bound="DataSettings")
+Prepared = TypeVar("Prepared", Graph, Corpus)
+
+# Part of every cache key. Raise it when the same files and settings would be prepared differently.
+_REVISION = 1
+
+
+def prepare(config: Config) -> Graph | Corpus:
+    if config.task == "kg":
+        return prepare_graph(config.data, config.cache_dir)
+    return prepare_corpus(config.data, config.cache_dir)
+
+
+def prepare_graph(data: GraphData, cache_dir: Path, relations: list[str] | None = None) -> Graph:
+    """With `relations`, those of a trained run, ids follow that list and nothing is held out but what is given so."""
+    path = locate(data.path, cache_dir)
+    if (path / graph.MANIFEST).exists():
+        prepared = Graph(path)
+        if relations in (None, prepared.relation_labels):
+            return _report(prepared, data.path)
+        raise UserError(f"{path} was prepared with other relations than the run's. Give the files of its triples.")
+    files, others = split_files(path, TRIPLE_KINDS)
+
+    def build(folder: Path) -> None:
+        from introfactor.data.graph_builder import build_graph
+
+        build_graph(folder, files, data, relations)
+
+    settings = [data.model_dump(mode="json", exclude={"path"}), relations]
+    folder = _entry(cache_dir / "graphs", settings, files, [data.entities] if data.entities else [])
+    return _prepare(Graph, folder, build, data.path, others)
+
+
+def prepare_corpus(data: TextData, cache_dir: Path, tokenizer_file: Path | None = None) -> Corpus:
+    """`tokenizer_file` overrides `data.tokenizer`. With `data.valid_fraction` 1, all of the text is held out."""
+    path = locate(data.path, cache_dir)
+    if (path / corpus.MANIFEST).exists():
+        prepared = Corpus(path)
+        own = prepared.tokenizer_file
+        if tokenizer_file and own and digest(None, [own]) != digest(None, [tokenizer_file]):
+            raise UserError(f"{path} was prepared with another tokenizer than the run's. Give the files of its text.")
+        return _report(prepared, data.path)
+    if kind_of(path) == ".bin":
+        path = path.with_suffix(".idx")
+    files, others = split_files(path, TEXT_KINDS)
+    tokenizer = tokenizer_file or locate_tokenizer(data.tokenizer, cache_dir)
+
+    def build(folder: Path) -> None:
+        from introfactor.data.corpus_builder import build_corpus
+
+        build_corpus(folder, files, data, tokenizer)
+
+    settings = [
+        data.model_dump(mode="json", exclude={"path", "tokenizer", "seed"}),
+        tokenizer if isinstance(tokenizer, str) else digest(None, tokenizer_files(tokenizer)),
+    ]
+    token_files = [file.with_suffix(".bin") for split in files.values() for file in split if kind_of(file) == ".idx"]
+    return _prepare(Corpus, _entry(cache_dir / "corpora", settings, files, token_files), build, data.path, others)
+
+
+def pin_source(data: Data, cache_dir: Path) -> Data:
+    """Download now, and return settings that mean the same without internet access and in any working directory."""
+    path = locate(data.path, cache_dir)
+    pinned = {} if data.path.startswith(demos.PREFIX) else {"path": str(path)}
+    if tokenizer := getattr(data, "tokenizer", None):
+        pinned["tokenizer"] = str(locate_tokenizer(tokenizer, cache_dir))
+    if entities := getattr(data, "entities", None):
+        _stamp(entities)
+    if not any((path / manifest).exists() for manifest in (graph.MANIFEST, corpus.MANIFEST)):
+        split_files(path, TEXT_KINDS if tokenizer else TRIPLE_KINDS)
+    return data.model_copy(update=pinned)
+
+
+def _stamp(path: Path) -> tuple[str, int, int, int]:
+    with reading(path):
+        status = path.stat()
+    if not path.is_file():
+        raise UserError(f"{path} is not a regular file. It is read more than once, so save it to a file first.")
+    # The change time catches a file that was replaced by a copy which kept its size and modification time.
+    return str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _entry(root: Path, settings: Any, files: dict[str, list[Path]], more_files: list[Path]) -> Path:
+    stamps = {split: list(map(_stamp, paths)) for split, paths in {**files, "more": more_files}.items()}
+    return root.absolute() / digest([_REVISION, settings, stamps])
+
+
+def _prepare(
+    kind: type[Prepared], folder: Path, build: Callable[[Path], None], source: str, left_out: list[Path]
+) -> Prepared:
+    if not folder.is_dir():
+        say(f"Preparing {source}")
+        if left_out:
+            names = ", ".join(path.name for path in left_out[:5]) + ", …" * (len(left_out) > 5)
+            say(f"  Not read, because the name is not that of a split: {names}")
+    return _report(kind(cached(folder, build)), source)
+
+
+def _report(prepared: Prepared, source: str) -> Prepared:
+    say("\n  ".join([f"{source}: {prepared.summary()}", *prepared.notes]))
+    return prepared
