@@ -132,7 +132,7 @@ def name_entities(connection: DuckDBPyConnection, table: Table, folder: Path) ->
 
 
 def _write_column(connection: DuckDBPyConnection, query: str, folder: Path, name: str) -> None:
-    write_strings(folder, name, (batch[0] for batch in connection.execute(query).to_arrow_reader(CHUNK_ROWS)))
+    write_strings(folder, name, (batch[0] for batch in connection.sql(query).to_arrow_reader(CHUNK_ROWS)))
 
 
 def numbered_rows(connection: DuckDBPyConnection, relations: list[str], scratch: Path) -> Iterator[list[np.ndarray]]:

@@ -49,8 +49,8 @@ def prepare_graph(data: GraphData, cache_dir: Path, relations: list[str] | None 
         build_graph(folder, files, data, relations)
 
     settings = [data.model_dump(mode="json", exclude={"path"}), relations]
-    folder = _entry(cache_dir / "graphs", settings, files, [data.entities] if data.entities else [])
-    return _prepare(Graph, folder, build, data.path, others)
+    key = _key(settings, files, [data.entities] if data.entities else [], cache_dir)
+    return _prepare(Graph, cache_dir.absolute() / "graphs" / key, build, data.path, others)
 
 
 def prepare_corpus(data: TextData, cache_dir: Path, tokenizer_file: Path | None = None) -> Corpus:
@@ -77,7 +77,8 @@ def prepare_corpus(data: TextData, cache_dir: Path, tokenizer_file: Path | None 
         tokenizer if isinstance(tokenizer, str) else digest(None, tokenizer_files(tokenizer)),
     ]
     token_files = [file.with_suffix(".bin") for split in files.values() for file in split if kind_of(file) == ".idx"]
-    return _prepare(Corpus, _entry(cache_dir / "corpora", settings, files, token_files), build, data.path, others)
+    key = _key(settings, files, token_files, cache_dir)
+    return _prepare(Corpus, cache_dir.absolute() / "corpora" / key, build, data.path, others)
 
 
 def pin_source(data: Data, cache_dir: Path) -> Data:
@@ -87,24 +88,29 @@ def pin_source(data: Data, cache_dir: Path) -> Data:
     if tokenizer := getattr(data, "tokenizer", None):
         pinned["tokenizer"] = str(locate_tokenizer(tokenizer, cache_dir))
     if entities := getattr(data, "entities", None):
-        _stamp(entities)
+        _stamp(entities, cache_dir)
     if not any((path / manifest).exists() for manifest in (graph.MANIFEST, corpus.MANIFEST)):
         split_files(path, TEXT_KINDS if tokenizer else TRIPLE_KINDS)
     return data.model_copy(update=pinned)
 
 
-def _stamp(path: Path) -> tuple[str, int, int, int]:
+def _stamp(path: Path, cache_dir: Path) -> list[str | int]:
+    """What tells the cache that a file is the one it has read before."""
     with reading(path):
         status = path.stat()
     if not path.is_file():
         raise UserError(f"{path} is not a regular file. It is read more than once, so save it to a file first.")
+    if path.parent.parent in (cache_dir.absolute() / "demos", cache_dir.absolute() / "downloads"):
+        # These never change, and a cache that is copied to another machine should still know them.
+        return [path.parent.name, path.name, status.st_size]
     # The change time catches a file that was replaced by a copy which kept its size and modification time.
-    return str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def _entry(root: Path, settings: Any, files: dict[str, list[Path]], more_files: list[Path]) -> Path:
-    stamps = {split: list(map(_stamp, paths)) for split, paths in {**files, "more": more_files}.items()}
-    return root.absolute() / digest([_REVISION, settings, stamps])
+def _key(settings: Any, files: dict[str, list[Path]], more_files: list[Path], cache_dir: Path) -> str:
+    groups = {**files, "more": more_files}
+    stamps = {name: [_stamp(path, cache_dir) for path in paths] for name, paths in groups.items()}
+    return digest([_REVISION, settings, stamps])
 
 
 def _prepare(
