@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from introfactor.config.cluster import LaunchSettings
 from introfactor.launcher import slurm
 from introfactor.launcher.failures import leave
-from introfactor.launcher.local import die_with_launcher
+from introfactor.launcher.orphans import watch_launcher
 from introfactor.launcher.placement import Placement, find_placement
 from introfactor.launcher.roster import Member, check_world, core_share, local_index
 
@@ -34,7 +34,7 @@ def join(settings: LaunchSettings | None = None) -> Iterator[World]:
     """
     settings = settings or LaunchSettings()
     placement = find_placement()
-    die_with_launcher()
+    watch_launcher()
     slurm.keep_compile_caches_on_node()
     import torch.distributed as dist
 
@@ -94,6 +94,8 @@ def _form_world(store: Store, placement: Placement, settings: LaunchSettings) ->
     index = local_index(roster, rank, may_share=settings.backend == "gloo")
     # DeepSpeed's engine takes LOCAL_RANK for the index of its device.
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_RANK=str(index))
+    # It also insists that this agrees, which it does not where each rank is shown only its own GPU.
+    os.environ.pop("OMPI_COMM_WORLD_LOCAL_RANK", None)
     if all(member.host == me.host for member in roster):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")

@@ -4,18 +4,16 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Sequence
 from types import FrameType
 
 from introfactor.console import say
 from introfactor.errors import UserError
+from introfactor.launcher.orphans import PARENT
 from introfactor.launcher.placement import find_placement
 from introfactor.launcher.ports import LOOPBACK, reserve_port
-
-_PARENT = "INTROFACTOR_PARENT"
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+from introfactor.launcher.stopping import STOP_SIGNALS
 
 
 def spread(ranks: int | None) -> None:
@@ -37,10 +35,10 @@ def start_ranks(ranks: int, arguments: Sequence[str]) -> int:
             # A terminal sends Ctrl-C to the ranks as well, and they would take a second one to mean "do not save".
             process.send_signal(signal.SIGTERM if number == signal.SIGINT else number)
 
-    handlers = {number: signal.signal(number, pass_on) for number in _STOP_SIGNALS}
+    handlers = {number: signal.signal(number, pass_on) for number in STOP_SIGNALS}
     try:
         with reserve_port() as port:
-            shared = {"WORLD_SIZE": ranks, "MASTER_ADDR": LOOPBACK, "MASTER_PORT": port, _PARENT: os.getpid()}
+            shared = {"WORLD_SIZE": ranks, "MASTER_ADDR": LOOPBACK, "MASTER_PORT": port, PARENT: os.getpid()}
             for rank in range(ranks):
                 own = {name: str(value) for name, value in {**shared, "RANK": rank, "LOCAL_RANK": rank}.items()}
                 processes.append(subprocess.Popen([sys.executable, *arguments], env=os.environ | own))
@@ -65,17 +63,3 @@ def _first_failure(processes: list[subprocess.Popen[bytes]]) -> int:
         if any(statuses) or None not in statuses:
             return max(status or 0 for status in statuses)
         time.sleep(0.02)
-
-
-def die_with_launcher() -> None:
-    """End this rank if its launcher is killed outright, since nothing else would."""
-    if not {_PARENT, "TORCHELASTIC_RUN_ID", "CROSS_RANK"} & os.environ.keys():
-        return
-    parent = int(os.environ.get(_PARENT, os.getppid()))
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, name="launcher-watch", daemon=True).start()

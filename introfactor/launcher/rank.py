@@ -1,5 +1,6 @@
 """One rank of `introfactor train`, from its start to what follows a stop."""
 
+import os
 import time
 
 from introfactor.config import Config
@@ -19,11 +20,13 @@ def run_rank(config: Config) -> None:
         if world.is_first:
             stop.file = config.run_dir / "STOP"
             stop.deadline = _deadline(config.launch.time_margin)
+            if world.device.type == "cpu" and int(os.environ.get("SLURM_GPUS_ON_NODE", 0)):
+                say("SLURM granted GPUs, but torch sees none, so this run is on CPUs. See `introfactor doctor`.")
         if train(config, world, stop):
             return
         reasons = set().union(*world.gather(stop.reasons))
     if stop.file is not None:
-        reason = next(reason for reason in Reason if reason in reasons)
+        reason = Reason.foremost(reasons)
         say(f"The stop came from {reason}.")
         if reason is Reason.FILE:
             stop.file.unlink(missing_ok=True)

@@ -5,6 +5,7 @@ import re
 import subprocess
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from introfactor.errors import UserError
@@ -13,10 +14,10 @@ from introfactor.launcher.ports import LOOPBACK
 _COMPILE_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "CUDA_CACHE_PATH")
 
 
-def ask(*command: str) -> str:
+def ask(*command: str, env: Mapping[str, str] | None = None) -> str:
     """The output of one of SLURM's commands."""
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120, stdin=subprocess.DEVNULL)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, stdin=subprocess.DEVNULL, env=env)
     except FileNotFoundError:
         raise UserError(f"{command[0]} is not on the PATH. Run this on a SLURM cluster's login node.") from None
     except subprocess.TimeoutExpired:
@@ -57,6 +58,22 @@ def end_time() -> float | None:
 
 def job_field(job: str, field: str) -> str:
     return ask("squeue", "--noheader", "--states=all", f"--jobs={job}", f"--Format={field}:").partition("\n")[0]
+
+
+def job_state(job: str) -> str | None:
+    """None for a job that ended so long ago that SLURM has forgotten it."""
+    try:
+        return job_field(job, "State") or None
+    except UserError as error:
+        if "Invalid job id" in str(error):
+            return None
+        raise
+
+
+def flags(options: Mapping[str, object]) -> list[str]:
+    """Options by long name, as sbatch and srun take them."""
+    given = {name: str(value) for name, value in options.items() if value is not None and str(value).lower() != "false"}
+    return [f"--{name}" if value.lower() == "true" else f"--{name}={value}" for name, value in given.items()]
 
 
 def keep_compile_caches_on_node() -> None:

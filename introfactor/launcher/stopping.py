@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from types import FrameType
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _FILE_POLL_SECONDS = 0.2
 
 
@@ -17,6 +18,14 @@ class Reason(StrEnum):
     TERM = "SIGTERM"
     USR1 = "SIGUSR1"
     TIME = "the time limit"
+
+    @classmethod
+    def of_signal(cls, number: int) -> "Reason":
+        return cls[signal.Signals(number).name.removeprefix("SIG")]
+
+    @classmethod
+    def foremost(cls, reasons: set["Reason"]) -> "Reason":
+        return next(reason for reason in cls if reason in reasons)
 
 
 class StopFlag:
@@ -34,10 +43,10 @@ class StopFlag:
     def __call__(self) -> bool:
         now = time.time()
         if not self._started:
-            # Until now there was nothing to save. The deadline waits a step, so that every requeue gains one.
+            # Until now there was nothing to save.
             self._started = True
             signal.signal(signal.SIGINT, self._on_signal)
-        elif self.deadline is not None and now >= self.deadline:
+        if self.deadline is not None and now >= self.deadline:
             self.reasons.add(Reason.TIME)
         if self.file is not None and now >= self._next_look:
             self._next_look = now + _FILE_POLL_SECONDS
@@ -46,7 +55,7 @@ class StopFlag:
         return bool(self.reasons)
 
     def _on_signal(self, number: int, _frame: FrameType | None) -> None:
-        self.reasons.add(Reason[signal.Signals(number).name.removeprefix("SIG")])
+        self.reasons.add(Reason.of_signal(number))
         if number == signal.SIGINT:
             # A second Ctrl-C leaves at once, even from inside a collective.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
