@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -46,7 +47,10 @@ def join(settings: LaunchSettings | None = None) -> Iterator[World]:
         world = _form_world(store, placement, settings)
         yield world
         # Rank 0 serves the store, so it must not leave while another still needs it.
-        world.any(False)
+        dist.barrier(world.host_group)
+        # gloo's threads need the GIL to free their last tensors, and abort the process if they ask for it while the
+        # interpreter shuts down (pytorch#179291). Nothing waits for them, so give them a turn.
+        time.sleep(0.1)
     except Exception as error:
         if placement.size > 1:
             leave(error, placement, store)
