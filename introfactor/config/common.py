@@ -33,7 +33,7 @@ class TrainSettings(Section):
     log_every: PositiveInt = 10
     """Steps between lines of metrics.jsonl."""
     eval_every: PositiveInt | None = None
-    """Steps between validations. The last step is always validated."""
+    """Steps between validations; the last step has one too. Unset: a twentieth of the run, and at least 100."""
     patience: PositiveInt | None = None
     """Stop after this many validations in a row without a new best."""
     checkpoint_every: PositiveInt = 1000

@@ -25,6 +25,11 @@ class World:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     host_group: dist.ProcessGroup | None = None
 
+    @classmethod
+    def alone(cls) -> "World":
+        """A lone process on its GPU, if it has one."""
+        return cls(device=torch.device("cuda", torch.cuda.current_device())) if torch.cuda.is_available() else cls()
+
     @property
     def is_first(self) -> bool:
         return self.rank == 0
@@ -57,10 +62,19 @@ class World:
         first: T = results[0]
         return first
 
+    def vote(self, flag: bool) -> Callable[[], bool]:
+        """Start asking whether any rank raised the flag. The result waits for the answer, so call it late."""
+        if self.size == 1:
+            return lambda: flag
+        count = torch.tensor([int(flag)])
+        request = dist.all_reduce(count, group=self.host_group, async_op=True)
+
+        def result() -> bool:
+            request.wait()
+            return bool(count)
+
+        return result
+
     def any(self, flag: bool) -> bool:
         """Whether any rank raised the flag."""
-        if self.size == 1:
-            return flag
-        count = torch.tensor([int(flag)])
-        dist.all_reduce(count, group=self.host_group)
-        return bool(count)
+        return self.vote(flag)()
