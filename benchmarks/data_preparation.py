@@ -136,7 +136,9 @@ def text(
         with tempfile.TemporaryDirectory(dir=scratch) as name:
             folder = Path(name)
             path = write_documents(folder / "text.jsonl", size)
-            corpus, cost = _alone(prepare_corpus, pin_source(TextData(path=str(path), tokenizer=tokenizer), folder), folder)
+            corpus, cost = _alone(
+                prepare_corpus, pin_source(TextData(path=str(path), tokenizer=tokenizer), folder), folder
+            )
             rate = (corpus.num_tokens("train") + corpus.num_tokens("valid")) / cost["seconds"]
             own_rate, _ = _alone(_own_rate, str(corpus.tokenizer_file), path)
             _show(work="tokenise", megabytes=size, per_second=int(rate), of_own_rate=rate / own_rate, **cost)

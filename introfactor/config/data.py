@@ -80,7 +80,7 @@ class GraphData(DataSettings):
     """The part of the triples to hold out where no validation file is given. Unset: 5%, at most 20,000."""
     test_fraction: Share | None = None
     """The part to hold out for testing where only training triples are given. Unset: 5%, at most 20,000."""
-    target_relations: list[str] = []
+    target_relations: tuple[str, ...] = ()
     """Hold out only triples of these relations."""
 
     @field_validator("target_relations", mode="before")

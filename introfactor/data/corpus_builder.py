@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -64,11 +65,9 @@ def build_corpus(folder: Path, files: dict[str, list[Path]], data: TextData, sou
         leftover.unlink(missing_ok=True)
 
     train = _slice(train, 0, cut)
-    content = [
-        *sorted(folder.glob("*.npy")),
-        *sorted(folder.glob("*.json")),
-        *(folder / part["file"] for part in train),
-    ]
+    if (folder / "train.bin").exists():
+        os.truncate(folder / "train.bin", cut * _id_type(vocab_size).itemsize)
+    content = [*sorted(folder.glob("*.npy")), *(folder / part["file"] for part in train)]
     write_manifest(
         folder / MANIFEST,
         FORMAT,

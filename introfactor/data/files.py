@@ -60,13 +60,13 @@ def numbered_lines(path: Path, encoding: str, limit: int) -> Iterator[tuple[int,
             if len(line) > limit:
                 raise UserError(f"{path}, line {number}: over the limit of {limit:,} characters a line. Split it.")
             if "\0" in line:
-                raise _not_encoded(path, encoding, number)
+                raise _not_encoded(path, encoding, number, ", since it holds a NUL")
             yield number, line
 
 
-def _not_encoded(path: Path, encoding: str, line: int) -> UserError:
+def _not_encoded(path: Path, encoding: str, line: int, why: str = "") -> UserError:
     return UserError(
-        f"{path}, line {line}: this is not {encoding.upper()} text. "
+        f"{path}, line {line}: this is not {encoding.upper()} text{why}. "
         "Save the file as UTF-8, or set data.encoding to its encoding, such as cp1252 or utf-16."
     )
 

@@ -8,15 +8,17 @@ import numpy as np
 
 from introfactor.config.data import GraphData
 from introfactor.data import ntriples, numbering
+from introfactor.data.columns import Wanted
 from introfactor.data.edge_index import write_edges
 from introfactor.data.files import kind_of
 from introfactor.data.graph import FORMAT, MANIFEST, SPLITS, look_up_relations
 from introfactor.data.holdout import hold_out
 from introfactor.data.storage import chunks, digest, map_array, write_manifest
 from introfactor.data.strings import string_files
-from introfactor.data.tables import Table, Wanted, open_table
+from introfactor.data.tables import Table, open_table
 from introfactor.errors import UserError
 
+_FEW_ENTITIES = 5
 _SUFFIX = "(s|id|label|name|node|entity)?"
 _TRIPLE_NAMES = {
     "head": f"(head|subject|subj|source|src|from|start|h|s|entity1|node1){_SUFFIX}",
@@ -44,6 +46,7 @@ def build_graph(folder: Path, files: dict[str, list[Path]], data: GraphData, giv
         is_target[look_up_relations(data.target_relations, relations)] = True
         entities, types = numbering.number_entities(connection, tables, folder)
         named = numbering.name_entities(connection, names, folder) if names else entities
+        look_alikes = numbering.count_look_alikes(connection)
         batches = numbering.numbered_rows(connection, relations, scratch)
         dropped = write_edges(folder, scratch, batches, rows, entities, len(relations))
     shutil.rmtree(scratch)
@@ -55,10 +58,12 @@ def build_graph(folder: Path, files: dict[str, list[Path]], data: GraphData, giv
         "Repeated triples, counted once": dropped["repeated"],
         "Triples taken out of train because they are also held out": dropped["train"],
         "Triples taken out of valid because they are also in test": dropped["valid"],
+        "Labels kept apart from one that differs only by a no-break space or an accent's encoding": look_alikes,
         "Entities without a display name": entities - named,
         **dict(_held_out_findings(folder, entities)),
     }
     notes = [f"{finding}: {count:,}" for finding, count in counts.items() if count]
+    notes += _doubts([table for _, table in tables], relations, entities)
     if given is None and "valid" not in files:
         fractions = {"valid": data.valid_fraction} | ({} if "test" in files else {"test": data.test_fraction})
         notes += _split_notes(hold_out(folder, fractions, data.seed, entities, is_target), data.seed)
@@ -93,16 +98,23 @@ def _open_names(data: GraphData, scratch: Path) -> Table | None:
     chosen = data.entity_columns.model_dump(exclude_none=True) if data.entity_columns else None
     roles = list(chosen or (("id", "type", "name") if typed else ("id", "name")))
     setting = "data.entity_columns.id and .name" + " and .type" * typed
-    wanted = Wanted({role: _ENTITY_NAMES[role] for role in roles}, chosen, setting, may_be_empty=("name",))
+    wanted = Wanted({role: _ENTITY_NAMES[role] for role in roles}, chosen, setting, is_lenient=True)
     if table := open_table(data.entities, wanted, data.encoding, None, scratch):
         return table
     raise UserError(f"{data.entities} is empty. Give each entity's id and name, or leave data.entities unset.")
 
 
 def _no_training_triples(files: dict[str, list[Path]], literals: int) -> UserError:
-    why = f"; {literals:,} with a literal object were left out" if literals else ", or only ones that are also held out"
-    why = why if literals or len(files) > 1 else ""
-    return UserError(f"{files['train'][0]} holds no triples{why}. Give one a row: head, relation and tail.")
+    besides = " that are not also held out" * (len(files) > 1) + f", only {literals:,} with literals" * (literals > 0)
+    return UserError(f"{files['train'][0]} holds no triples{besides}. Give one a row: head, relation and tail.")
+
+
+def _doubts(tables: list[Table], relations: list[str], entities: int) -> Iterator[str]:
+    """Signs that a file which could be read was not meant that way."""
+    if all(len(relation) > 1 and relation[0] == relation[-1] == '"' for relation in relations):
+        yield "Every relation is in quotes, which are part of a label in a file with tabs. Use commas if they are not."
+    if 2 * len(relations) > entities > _FEW_ENTITIES and any(table.layout.doubtful for table in tables):
+        yield "That is many relations. If they are not in the second column, say so, as in data.columns=[1,3,2]."
 
 
 def _held_out_findings(folder: Path, entities: int) -> Iterator[tuple[str, int]]:

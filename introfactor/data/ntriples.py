@@ -23,7 +23,8 @@ def convert(path: Path, encoding: str, table: Path) -> int:
         while batch := list(islice(lines, _BATCH_LINES)):
             labels: list[str] = []
             try:
-                for triple in parse("".join(line for _, line in batch), RdfFormat.N_TRIPLES):
+                # Lenient about what an IRI may hold, as the large public dumps need.
+                for triple in parse("".join(line for _, line in batch), RdfFormat.N_TRIPLES, lenient=True):
                     terms = (triple.subject, triple.predicate, triple.object)
                     if isinstance(terms[2], NamedNode | BlankNode):
                         labels += (term.value if isinstance(term, NamedNode) else str(term) for term in terms)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 MAX_ENTITIES = 2**31 - 1
 _MAX_TYPES_LISTED = 1000
+_ROWS_A_RARE_RELATION = 4
 _MEMORY_LIMIT = "2500MB"
 # Each thread needs buffers of its own within that limit.
 _MAX_THREADS = 8
@@ -42,26 +44,26 @@ def database(scratch: Path, tables: list[Table]) -> Iterator[DuckDBPyConnection]
         try:
             yield connection
         except duckdb.Error as error:
-            suspects = [table for table in tables if str(table.path) in str(error)] or tables
-            if not isinstance(error, duckdb.OutOfMemoryException | duckdb.InterruptException):
-                for table in suspects:
+            suspects = [table for table in tables if table.readable.name in str(error)]
+            if isinstance(error, duckdb.InvalidInputException):
+                for table in suspects or tables:
                     table.check_lines()
             cause = " ".join(str(error).partition("Possible")[0].split())[:400]
-            raise UserError(f"{suspects[0].path} could not be prepared: {cause}") from None
+            raise UserError(f"{(suspects or tables)[0].path} could not be prepared: {cause}") from None
 
 
 def _label(table: Table, column: str, type_column: str) -> str:
-    return f"{type_column} || {literal(TYPE_SEPARATOR)} || {column}" if type_column in table.columns else column
+    return f"{type_column} || {literal(TYPE_SEPARATOR)} || {column}" if type_column in table.layout.columns else column
 
 
 def number_relations(
     connection: DuckDBPyConnection, tables: list[tuple[str, Table]], given: list[str] | None
 ) -> tuple[list[str], int]:
     """The relations in the order of their ids, and the number of rows. This first pass also checks every row."""
-    found, rows = set(), 0
+    counts: Counter[str] = Counter()
     for _, table in tables:
-        faults = {f"an empty {role.replace('_', ' ')}": f"{role} IS NULL" for role in table.columns}
-        if "head_type" in table.columns:
+        faults = {f"an empty {role.replace('_', ' ')}": f"{role} IS NULL" for role in table.layout.columns}
+        if "head_type" in table.layout.columns:
             # Either would let two different pairs of type and id spell one label.
             faults[f"a type that holds {TYPE_SEPARATOR} or ends with a colon"] = " OR ".join(
                 f"contains({column} || ':', {literal(TYPE_SEPARATOR)})" for column in ("head_type", "tail_type")
@@ -72,15 +74,36 @@ def number_relations(
             if any(group[2 + index] for group in groups):
                 table.check_lines()
                 raise UserError(f"{table.path}, row {_first_row(connection, table, condition)}: {fault}. Mend the row.")
-        if given is not None and (unseen := sorted({group[0] for group in groups}.difference(given))):
-            more = f", nor {len(unseen) - 1} more of its relations" if len(unseen) > 1 else ""
-            raise UserError(
-                f"{table.path}: the run never saw the relation {unseen[0]}{more}. Remove or rename those triples. "
-                + did_you_mean(unseen[0], given)
-            )
-        found.update(group[0] for group in groups)
-        rows += sum(group[1] for group in groups)
-    return sorted(found) if given is None else given, rows
+        counts.update({group[0]: group[1] for group in groups})
+    _refuse_unknown_header(connection, [table for _, table in tables], counts)
+    if given is not None and (unseen := sorted(counts.keys() - given)):
+        query = "SELECT 1 FROM ({}) WHERE relation = ? LIMIT 1"
+        path = next(
+            table.path for _, table in tables if connection.execute(query.format(table.query()), unseen[:1]).fetchall()
+        )
+        more = f", nor {len(unseen) - 1:,} more of the graph's" if len(unseen) > 1 else ""
+        raise UserError(
+            f"{path}: the run never saw the relation {unseen[0]}{more}. Remove or rename those triples. "
+            + did_you_mean(unseen[0], given)
+        )
+    return sorted(counts) if given is None else given, counts.total()
+
+
+def _refuse_unknown_header(connection: DuckDBPyConnection, tables: list[Table], counts: Counter[str]) -> None:
+    """Three labels that occur only in first rows are column names, unless relations used once are common here."""
+    doubtful = [(table, *table.layout.doubtful) for table in tables if table.layout.doubtful]
+    used_once = sum(count == 1 for count in counts.values())
+    everything = " UNION ALL ".join(f"SELECT head, tail FROM ({table.query()})" for table in tables)
+    for table, line, row in doubtful:
+        copies = sum(other == row for _, _, other in doubtful)
+        if counts[row[1]] == copies and _ROWS_A_RARE_RELATION * max(used_once, copies) <= counts.total():
+            query = f"SELECT count(*) FROM ({everything}) WHERE head IN ($1, $2) OR tail IN ($1, $2)"
+            if connection.execute(query, row[::2]).fetchall() == [(copies,)]:
+                raise UserError(
+                    f"{table.path}, line {line}: this looks like a header, with the columns {', '.join(row)}. Name "
+                    f"head, relation and tail in that order, as in data.columns=[{','.join(row)}]; "
+                    "or, if the line is a triple, set data.columns=[1,2,3]."
+                )
 
 
 def _first_row(connection: DuckDBPyConnection, table: Table, condition: str) -> int:
@@ -113,6 +136,14 @@ def number_entities(
         [TYPE_SEPARATOR],
     ).fetchall()
     return count, sorted(name for (name,) in types)
+
+
+def count_look_alikes(connection: DuckDBPyConnection) -> int:
+    """How many labels differ from another only in the spelling of an accent, or by a no-break space."""
+    plain = "replace(nfc_normalize(label), chr(160), ' ')"
+    unusual = f"SELECT {plain} AS label FROM entities WHERE strlen(label) > length(label) AND label != {plain}"
+    [(count,)] = connection.execute(f"SELECT count(*) FROM entities JOIN ({unusual}) USING (label)").fetchall()
+    return int(count)
 
 
 def name_entities(connection: DuckDBPyConnection, table: Table, folder: Path) -> int:
@@ -150,7 +181,7 @@ def numbered_rows(connection: DuckDBPyConnection, relations: list[str], scratch:
         "JOIN relations r ON relation = r.label JOIN entities h ON head = h.label JOIN entities t ON tail = t.label) "
         f"TO {literal(file)} (COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0)"
     )
-    connection.close()
+    connection.close()  # Its memory is needed for the sort.
     with file.open("rb") as stream:
         for batch in pq.ParquetFile(stream, pre_buffer=False).iter_batches(CHUNK_ROWS):
             yield [column.to_numpy().astype(np.int64) for column in batch.columns]

@@ -11,7 +11,7 @@ from introfactor.data import corpus, demos, graph
 from introfactor.data.corpus import Corpus
 from introfactor.data.files import kind_of, reading
 from introfactor.data.graph import Graph
-from introfactor.data.sources import TEXT_KINDS, TRIPLE_KINDS, locate, split_files
+from introfactor.data.sources import TEXT_KINDS, TRIPLE_KINDS, locate, refuse_several_graphs, split_files
 from introfactor.data.storage import cached, digest
 from introfactor.data.tokenizer_sources import locate_tokenizer, tokenizer_files
 from introfactor.errors import UserError
@@ -41,7 +41,8 @@ def prepare_graph(data: GraphData, cache_dir: Path, relations: list[str] | None 
         if relations in (None, prepared.relation_labels):
             return _report(prepared, data.path)
         raise UserError(f"{path} was prepared with other relations than the run's. Give the files of its triples.")
-    files, others = split_files(path, TRIPLE_KINDS)
+    files, others = split_files(path, TRIPLE_KINDS, data.entities)
+    refuse_several_graphs(path, files["train"])
 
     def build(folder: Path) -> None:
         from introfactor.data.graph_builder import build_graph
@@ -118,9 +119,9 @@ def _prepare(
 ) -> Prepared:
     if not folder.is_dir():
         say(f"Preparing {source}")
-        if left_out:
-            names = ", ".join(path.name for path in left_out[:5]) + ", …" * (len(left_out) > 5)
-            say(f"  Not read, because the name is not that of a split: {names}")
+    if left_out:
+        names = ", ".join(path.name for path in left_out[:5]) + f" and {len(left_out) - 5:,} more" * (len(left_out) > 5)
+        say(f"Not read, because the name is not that of a split: {names}")
     return _report(kind(cached(folder, build)), source)
 
 

@@ -7,6 +7,8 @@ from introfactor.data import datasets, demos
 from introfactor.data.files import kind_of
 from introfactor.errors import UserError, did_you_mean
 
+Splits = dict[str, list[Path]]
+
 TRIPLE_KINDS = (".tsv", ".txt", ".csv", ".parquet", ".nt")
 TEXT_KINDS = (".txt", ".md", ".jsonl", ".ndjson", ".json", ".parquet", ".idx")
 _SPLIT_WORDS = {
@@ -16,7 +18,9 @@ _SPLIT_WORDS = {
 }
 _SPLIT = "|".join(_SPLIT_WORDS)
 # train, wikidata5m_transductive_train, wiki.train, train-00000-of-00008, c4-train.00000, train_text_document
-_SPLIT_NAME = re.compile(rf"(?:.*[-_. ])?({_SPLIT})(?:[-_.]?\d.*|[-_](?:set|data|triples|text_document))?")
+_SPLIT_NAME = re.compile(rf"(.*[-_. ])?({_SPLIT})(?:[-_.]?\d+(?:-of-.*)?|[-_](?:set|data|triples|text_document))?")
+_NOT_DATA = ("readme", "license", "dataset_info", "dataset_infos")
+_OTHER_FORMATS = re.compile(r"\.(7z|arrow|bz2|docx|jsonl?|nq|owl|pdf|rdf|tar|tgz|ttl|xlsx?|xml|xz|zip|zst)")
 
 
 def locate(source: str, cache_dir: Path) -> Path:
@@ -38,19 +42,20 @@ def locate(source: str, cache_dir: Path) -> Path:
     )
 
 
-def split_files(path: Path, kinds: tuple[str, ...]) -> tuple[dict[str, list[Path]], list[Path]]:
+def split_files(path: Path, kinds: tuple[str, ...], besides: Path | None = None) -> tuple[Splits, list[Path]]:
     """Each split's files, and the files left out. Without a training file, all that has no split is training data."""
     if not path.is_dir():
+        if _OTHER_FORMATS.fullmatch(kind_of(path)) and kind_of(path) not in kinds:
+            raise UserError(f"{path}: {kind_of(path)} is not read. Unpack or convert it to one of {' '.join(kinds)}.")
         return {"train": [path]}, []
-    found: dict[str | None, list[Path]] = {}
+    splits: Splits = {}
     for file in sorted(path.rglob("*")):
         relative = file.relative_to(path)
-        hidden = any(part.startswith((".", "__MACOSX")) for part in relative.parts)
-        about_the_data = file.name.lower().split(".")[0] in ("readme", "license", "dataset_info", "dataset_infos")
-        if kind_of(file) in kinds and not hidden and not about_the_data and not file.is_dir():
-            found.setdefault(_split_of(relative), []).append(file)
-    others = found.pop(None, [])
-    splits = {str(split): files for split, files in found.items()}
+        is_hidden = any(part.startswith((".", "__MACOSX")) for part in relative.parts)
+        is_data = kind_of(file) in kinds and file.name.lower().split(".")[0] not in _NOT_DATA and file != besides
+        if is_data and not is_hidden and not file.is_dir():
+            splits.setdefault(_split_of(relative)[1], []).append(file)
+    others = splits.pop("", [])
     if "train" not in splits and others:
         splits["train"], others = others, []
     if "train" not in splits:
@@ -58,9 +63,18 @@ def split_files(path: Path, kinds: tuple[str, ...]) -> tuple[dict[str, list[Path
     return splits, others
 
 
-def _split_of(relative: Path) -> str | None:
-    for folder in relative.parts[:-1]:
+def refuse_several_graphs(folder: Path, files: list[Path]) -> None:
+    """Two graphs in one folder, such as Wikidata5M's two, would put one's test triples into the other's training."""
+    graphs = {_split_of(file.relative_to(folder))[0]: file for file in files}
+    if len(graphs) > 1:
+        first, second, *_ = graphs.values()
+        raise UserError(f"{first} and {second} seem to be of different graphs. Give a folder that holds only one.")
+
+
+def _split_of(relative: Path) -> tuple[str, str]:
+    """What stands before the split's name in a path, and that split; or two empty strings."""
+    for depth, folder in enumerate(relative.parts[:-1]):
         if folder.lower() in _SPLIT_WORDS:
-            return _SPLIT_WORDS[folder.lower()]
+            return str(Path(*relative.parts[:depth])), _SPLIT_WORDS[folder.lower()]
     match = _SPLIT_NAME.fullmatch(Path(relative.name.lower().removesuffix(".gz")).stem)
-    return _SPLIT_WORDS[match[1]] if match else None
+    return (str(relative.parent / (match[1] or "")), _SPLIT_WORDS[match[2]]) if match else ("", "")

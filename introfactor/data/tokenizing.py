@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable
-from itertools import chain
+from array import array
+from collections.abc import Callable, Iterable, Sequence, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -103,20 +103,24 @@ def batch_encoder(tokenizer: Tokenizer) -> Callable[[list[str]], Encoded]:
     vocabulary, saved = tokenizer.get_vocab(with_added_tokens=False), tokenizer.to_str()
     if saved == byte_tokenizer().to_str():
         return _encode_bytes
-    if any(saved == character_tokenizer(vocabulary, with_end).to_str() for with_end in (False, True)):
+    is_of_characters = all(len(token) == 1 for token in vocabulary)
+    if is_of_characters and saved in (character_tokenizer(vocabulary, end).to_str() for end in (False, True)):
         table = np.full(_CODE_POINTS, -1, np.int32)
         table[list(map(ord, vocabulary))] = list(vocabulary.values())
         return lambda texts: _encode_characters(texts, table)
 
     def encode(texts: list[str]) -> Encoded:
-        ids = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
-        lengths = _lengths(ids)
-        return np.fromiter(chain.from_iterable(ids), np.uint32, lengths.sum()), lengths
+        try:
+            encodings = tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        except Exception as error:  # tokenizers raises nothing narrower.
+            raise UserError(f"The tokenizer cannot encode this text: {error}. Choose another data.tokenizer.") from None
+        ids = [array("I", encoding.ids) for encoding in encodings]
+        return np.frombuffer(b"".join(ids), np.uintc), _lengths(ids)
 
     return encode
 
 
-def _lengths(items: list[str] | list[bytes] | list[list[int]]) -> np.ndarray:
+def _lengths(items: Sequence[Sized]) -> np.ndarray:
     return np.fromiter(map(len, items), np.int64, len(items))
 
 
