@@ -51,7 +51,7 @@ def partition(
         ("edges", quality.edges, quality.edge_balance),
     ):
         print(f"  {name:<9} {min(sizes):,} to {max(sizes):,} a rank; the largest is {balance:.2f} times the mean")
-    print(f"  {'edge cut':<9} {quality.cut_triples:,} triples, {quality.cut_fraction:.1%}")
+    print(f"  {'edge cut':<9} {quality.cut_fraction:.1%} of the triples, {quality.cut_triples:,} in all")
     print(f"  {'traffic':<9} {decimal(sum(traffic.values()))} a step, sent and received by a rank")
     for name, size in traffic.items():
         print(f"    {name}: {decimal(size)}")

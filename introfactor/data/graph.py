@@ -117,7 +117,9 @@ class Graph:
         return found[0]
 
     def _nearest(self, label: str) -> list[str]:
-        """The most similar labels and names. In a large graph, among those that sort near `label`."""
+        """IRIs that end with `label`, or the most similar labels and names: in a large graph, of those near it."""
+        if iris := [index for mark in "/#" for index in self._labels.find(mark + label, whole=False)]:
+            return self.entity_labels(iris[:5])
         place = bisect_left(self._labels, label)
         start = max(0, min(place - _LABELS_COMPARED // 2, self.num_entities - _LABELS_COMPARED))
         ids = np.arange(start, min(start + _LABELS_COMPARED, self.num_entities))

@@ -43,7 +43,7 @@ def hold_out(
         stop = int(tickets.searchsorted(tickets[stop - 1], "right")) if stop else 0
         np.save(folder / f"{split}.npy", train[np.sort(rows[start:stop])])
         moved[split], start = (stop - start, size), stop
-    _remove_rows(folder / "train.npy", np.sort(rows[:start]))
+    _remove_rows(folder / "train.npy", train, np.sort(rows[:start]))
     return moved
 
 
@@ -72,10 +72,10 @@ def _candidates(
     return np.concatenate(rows), np.concatenate(tickets), is_safe
 
 
-def _remove_rows(path: Path, rows: np.ndarray) -> None:
+def _remove_rows(path: Path, train: np.ndarray, rows: np.ndarray) -> None:
     rest, start = path.with_suffix(".rest"), 0
     with ArrayWriter(rest, np.int32, (3,)) as writer:
-        for chunk in chunks(map_array(path)):
+        for chunk in chunks(train):
             first, last = rows.searchsorted([start, start + len(chunk)])
             writer.append(np.delete(chunk, rows[first:last] - start, axis=0))
             start += len(chunk)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from introfactor.data.storage import ArrayWriter, map_array
+from introfactor.data.storage import CHUNK_ROWS, ArrayWriter, map_array
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,20 +37,20 @@ class Strings:
         return len(self._offsets) - 1
 
     def __getitem__(self, index: int) -> str:
-        return self.take([index])[0]
+        return str(self._text.data[self._offsets.item(index) : self._offsets.item(index + 1)], "utf-8")
 
     def take(self, indices: Iterable[int] | np.ndarray) -> list[str]:
         rows, text = np.asarray(indices, np.int64), self._text.data
         bounds = zip(self._offsets[rows].tolist(), self._offsets[rows + 1].tolist(), strict=True)
         return [str(text[start:stop], "utf-8") for start, stop in bounds]
 
-    def find(self, string: str) -> list[int]:
-        """Every index at which `string` stands, by one scan of the bytes."""
-        wanted = string.encode(errors="replace")
-        pattern, found, position = re.compile(re.escape(wanted)), [], 0
-        while wanted and (match := pattern.search(self._text.data, position)):
-            index = int(self._offsets.searchsorted(match.start(), "right")) - 1
-            position = int(self._offsets[index + 1])
-            if match.span() == (self._offsets[index], position):
-                found.append(index)
+    def find(self, string: str, whole: bool = True) -> list[int]:
+        """The indices of `string`, or of all that end with it, by narrowing down the rows a byte at a time."""
+        wanted, found = string.encode(errors="replace"), []
+        for start in range(0, len(self), CHUNK_ROWS):
+            offsets = self._offsets[start : start + CHUNK_ROWS + 1]
+            rows = np.flatnonzero(np.diff(offsets) == len(wanted) if whole else np.diff(offsets) >= len(wanted))
+            for place, byte in enumerate(reversed(wanted), 1):
+                rows = rows[self._text[offsets[rows + 1] - place] == byte]
+            found += (start + rows).tolist()
         return found

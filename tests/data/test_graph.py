@@ -62,6 +62,11 @@ def test_an_unknown_label_is_refused_with_the_nearest(compared, cities, refusal,
     assert "no entity Sao paulo. The nearest are: São Paulo" in refusal(cities.entity_ids, ["Paris", "Sao paulo"])
 
 
+def test_the_end_of_an_iri_points_to_the_whole(write, graph_of, refusal):
+    graph = graph_of(write("g.tsv", "http://example.org/entity/Q42\tr\thttp://example.org/entity/Q142\n"))
+    assert refusal(graph.entity_ids, ["Q42"]).endswith("The nearest are: http://example.org/entity/Q42.")
+
+
 def test_a_copy_stands_alone(cities, graph_of, tmp_path, cache, refusal):
     triples, copy = labelled(cities), cities.copy_to(tmp_path / "run" / "graph")
     assert (copy.folder / "train.npy").samefile(cities.folder / "train.npy")

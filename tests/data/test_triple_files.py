@@ -133,7 +133,9 @@ def test_another_encoding_is_read_only_when_named(encoding, write, graph_of, ref
     assert labelled(graph_of(path, encoding=encoding)) == TRIPLES
 
 
-def test_a_path_stays_text(write, graph_of):
+def test_a_path_stays_text(write, graph_of, tmp_path):
+    data = GraphData(path=str(write("g*.tsv", CLEAN)))
+    assert labelled(prepare_graph(data, tmp_path / "it's [a] cache" / "c0=1")) == TRIPLES
     write('it\'s $(a) "b"/x=1/g1.parquet', as_parquet([("wrong", "r", "file")]))
     assert labelled(graph_of(write('it\'s $(a) "b"/x=1/g[1].parquet', as_parquet(TRIPLES)))) == TRIPLES
 

@@ -120,4 +120,4 @@ def test_the_command_reports_balance_cut_and_traffic(tmp_path):
     report = json.loads(subprocess.check_output([*command, "--json"]))
     assert (report["entities"], report["edges"], report["cut_triples"]) == ([20, 20], [41, 41], 1)
     assert sum(report["bytes_per_step"].values()) > 0
-    assert "1 triples, 2.4%" in subprocess.check_output(command, text=True)
+    assert "2.4% of the triples" in subprocess.check_output(command, text=True)
