@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 
 # Ranks wait on gloo while one of them prepares data. A dead peer closes its socket, and is noticed at once anyway.
 _HOST_TIMEOUT = timedelta(days=1)
-_EXPORTED = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
+_INTERFACES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
+_EXPORTED = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT", *_INTERFACES)
 
 
 @contextmanager
@@ -47,7 +49,7 @@ def join(settings: LaunchSettings | None = None) -> Iterator[World]:
         world = _form_world(store, placement, settings)
         yield world
         # Rank 0 serves the store, so it must not leave while another still needs it.
-        dist.barrier(world.host_group)
+        world.any(False)
         # gloo's threads need the GIL to free their last tensors, and abort the process if they ask for it while the
         # interpreter shuts down (pytorch#179291). Nothing waits for them, so give them a turn.
         time.sleep(0.1)
@@ -88,7 +90,7 @@ def _form_world(store: Store, placement: Placement, settings: LaunchSettings) ->
     rank, size = placement.rank, placement.size
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     gpus = [str(torch.cuda.get_device_properties(index).uuid) for index in range(count)]
-    cores = sorted(os.sched_getaffinity(0))
+    cores = sorted(os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1))
     me = Member(rank, size, socket.gethostname(), gpus, cores, os.environ.get("SLURM_PROCID"))
     roster = meet(store, me, settings.timeout)
     check_world(roster, placement)
@@ -101,8 +103,8 @@ def _form_world(store: Store, placement: Placement, settings: LaunchSettings) ->
     # It also insists that this agrees, which it does not where each rank is shown only its own GPU.
     os.environ.pop("OMPI_COMM_WORLD_LOCAL_RANK", None)
     if all(member.host == me.host for member in roster):
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        for name in _INTERFACES:
+            os.environ.setdefault(name, socket.if_indextoname(1))  # loopback
 
     device = torch.device("cuda", index) if gpus else torch.device("cpu")
     if gpus:

@@ -29,8 +29,10 @@ def spread(ranks: int | None) -> None:
 def start_ranks(ranks: int, arguments: Sequence[str]) -> int:
     """Run `python ARGUMENTS` as that many ranks. The status is 0, or that of the first to fail, which ends the rest."""
     processes: list[subprocess.Popen[bytes]] = []
+    received: list[int] = []
 
     def pass_on(number: int, _frame: FrameType | None) -> None:
+        received.append(number)
         for process in processes:
             # A terminal sends Ctrl-C to the ranks as well, and they would take a second one to mean "do not save".
             process.send_signal(signal.SIGTERM if number == signal.SIGINT else number)
@@ -42,7 +44,7 @@ def start_ranks(ranks: int, arguments: Sequence[str]) -> int:
             for rank in range(ranks):
                 own = {name: str(value) for name, value in {**shared, "RANK": rank, "LOCAL_RANK": rank}.items()}
                 processes.append(subprocess.Popen([sys.executable, *arguments], env=os.environ | own))
-            return _first_failure(processes)
+            return _first_failure(processes, received)
     finally:
         for process in processes:
             process.kill()
@@ -52,10 +54,12 @@ def start_ranks(ranks: int, arguments: Sequence[str]) -> int:
             signal.signal(number, handler)
 
 
-def _first_failure(processes: list[subprocess.Popen[bytes]]) -> int:
+def _first_failure(processes: list[subprocess.Popen[bytes]], received: list[int]) -> int:
     while True:
         statuses = [process.poll() for process in processes]
         for rank, status in enumerate(statuses):
+            if status and status < 0 and received and status != -signal.SIGKILL:
+                return 128 + received[0]  # the user's own signal came before there was anything to save
             if status and status < 0:
                 hint = " The system does that when memory runs out." if status == -signal.SIGKILL else ""
                 say(f"error: rank {rank} was killed by {signal.Signals(-status).name}.{hint}")

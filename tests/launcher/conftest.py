@@ -7,7 +7,7 @@ import pytest
 
 from tests.launcher.harness import INTROFACTOR, LOCAL_SLURM, Cluster, run
 
-STEPS = 150
+STEPS = 400
 TASKS = {
     "kg": ["kg-demo", "model.dim=16", "train.batch_size=64"],
     "lm": ["lm-demo", "model.dim=32", "model.layers=1", "model.context=16", "train.batch_size=4"],

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,7 +17,7 @@ BIN = Path(sys.executable).parent
 INTROFACTOR = (sys.executable, "-m", "introfactor")
 PROBE = (sys.executable, Path(__file__).with_name("probe.py"))
 LOCAL_SLURM = Path(__file__).with_name("local-slurm")
-PATIENCE = 400
+PATIENCE = 300
 
 
 def environment(**extra):
@@ -112,6 +113,10 @@ class Cluster:
 
         return wait_for(ended, f"job {job} to end")
 
+    def past(self, job, run_dir, step):
+        ended = rf"^JobId={job} .* JobState=(FAILED|CANCELLED|COMPLETED)"
+        past(run_dir, step, lambda: re.search(ended, (self.folder / "log" / "jobs.log").read_text(), re.MULTILINE))
+
     def processes(self):
         inits = [int((self.folder / "run" / f"{host}.pid").read_text().split()[0]) for host in ("node1", "node2")]
         return [process for init in inits for process in psutil.Process(init).children(recursive=True)]
@@ -154,8 +159,9 @@ def assert_same_end(run_dir, unbroken):
     assert [name for name in ours if not ours[name].equal(theirs[name])] == []
 
 
-def past(run_dir, step):
-    wait_for(lambda: last_step(run_dir) >= step, f"step {step} of {run_dir}")
+def past(run_dir, step, has_ended):
+    wait_for(lambda: has_ended() or last_step(run_dir) >= step, f"step {step} of {run_dir}")
+    assert last_step(run_dir) >= step, f"{run_dir} ended before step {step}"
 
 
 @contextmanager
