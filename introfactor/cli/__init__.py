@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from introfactor.cli import cluster, data, inference, planning, training
+from introfactor.cli import cluster, data, generation, inference, planning, training
 from introfactor.console import say
 from introfactor.errors import UserError
 
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (training, cluster, inference, data, planning):
+for module in (training, cluster, inference, generation, data, planning):
     app.add_typer(module.commands)
 
 

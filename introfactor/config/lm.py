@@ -1,6 +1,6 @@
 """Settings of the language model."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -50,6 +50,12 @@ class LMModel(Section):
             raise ValueError(f"kv_heads {self.kv_heads} does not divide heads {self.heads}; these would: {fits}")
         return self
 
+    def shape(self) -> dict[str, Any]:
+        """The settings that weights belong to, with none left unset. Weights suit any context."""
+        paths = self.paths if self.attention == "introspective" else 1
+        derived = {"kv_heads": self.kv_heads or self.heads, "paths": paths, "ffn_dim": self.feed_forward}
+        return self.model_dump(exclude={"context"}) | derived
+
     def split_sizes(self) -> list[int]:
         """The values of `model_parallel_size` that give every rank whole heads and an equal feed-forward."""
         heads = self.kv_heads or self.heads
@@ -97,7 +103,7 @@ class LMParallel(Section):
 class LMConfig(RunSettings):
     task: Literal["lm"]
     init_from: AbsolutePath | None = None
-    """A run or an export whose weights and tokenizer start this run."""
+    """A run, one of its checkpoint folders, or an export. Its weights and tokenizer start this run."""
     data: TextData
     model: LMModel = LMModel()
     train: LMTrain

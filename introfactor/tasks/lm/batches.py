@@ -10,6 +10,7 @@ from torch import Tensor
 from introfactor.data.corpus import Corpus
 from introfactor.models.group import Group
 from introfactor.models.head import IGNORED
+from introfactor.tasks.lm.plan import micro_batches
 
 MicroBatch = tuple[Tensor, Tensor]
 """Tokens and their targets, each [micro batch, context]."""
@@ -20,25 +21,26 @@ class Batches:
     divide so, sequences whose targets are ignored fill it up."""
 
     def __init__(self, corpus: Corpus, context: int, batch_size: int, micro_batch_size: int | None, ranks: Group):
-        self.corpus, self.context, self.batch_size = corpus, context, batch_size
+        self.corpus, self.context, self.batch_size, self.ranks = corpus, context, batch_size, ranks
+        self.count, self._size = micro_batches(batch_size, micro_batch_size, ranks.size)
         share = math.ceil(batch_size / ranks.size)
-        self.count = math.ceil(share / (micro_batch_size or share))
-        self._size = math.ceil(share / self.count)
         self._mine = np.arange(ranks.rank * share, min((ranks.rank + 1) * share, batch_size))
 
     def training(self, step: int, seed: int) -> list[MicroBatch]:
         indices = (step - 1) * self.batch_size + self._mine
-        return self._cut(list(self.corpus.sequences(indices, self.context, seed)) if len(indices) else [])
+        sequences = list(self.corpus.sequences(indices, self.context, seed)) if len(indices) else []
+        return [self._filled(sequences[index * self._size :][: self._size]) for index in range(self.count)]
 
     def held_out(self, split: str, targets: int) -> Iterator[MicroBatch]:
-        """Consecutive windows, in which each of the split's first `targets` tokens after its very first is a target once."""
-        for first in range(0, targets, self.batch_size * self.context):
-            starts = [start for start in (first + self._mine * self.context).tolist() if start < targets]
-            yield from self._cut([self.corpus.tokens(split, at, min(at + self.context, targets) + 1) for at in starts])
+        """Consecutive windows, in which each of the `targets` tokens after the split's first is a target once."""
+        context, span = self.context, self._size * self.context
+        for first in range(0, targets, span * self.ranks.size):
+            starts = range(first + span * self.ranks.rank, targets, context)[: self._size]
+            yield self._filled([self.corpus.tokens(split, at, min(at + context, targets) + 1) for at in starts])
 
-    def _cut(self, sequences: list[np.ndarray]) -> list[MicroBatch]:
-        tokens = np.zeros((self.count * self._size, self.context), np.int64)
+    def _filled(self, sequences: list[np.ndarray]) -> MicroBatch:
+        tokens = np.zeros((self._size, self.context), np.int64)
         targets = np.full_like(tokens, IGNORED)
         for row, sequence in enumerate(sequences):
             tokens[row, : len(sequence) - 1], targets[row, : len(sequence) - 1] = sequence[:-1], sequence[1:]
-        return list(zip(*(torch.from_numpy(each).split(self._size) for each in (tokens, targets)), strict=True))
+        return torch.from_numpy(tokens), torch.from_numpy(targets)

@@ -1,7 +1,7 @@
 """Training the language model."""
 
-import math
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,33 +10,24 @@ from torch import Tensor, nn
 
 from introfactor.config import LMConfig
 from introfactor.config.lm import LMModel
-from introfactor.data import prepare_corpus
-from introfactor.data.corpus import Corpus
 from introfactor.models.attention import path_weights
 from introfactor.models.decoder import Architecture, Decoder
 from introfactor.models.initial import start_lm_parameter
 from introfactor.models.split import Placement, Split
+from introfactor.parallel import apex
 from introfactor.parallel.groups import Layout
 from introfactor.parallel.world import World
 from introfactor.tasks.lm import plan, schedule
 from introfactor.tasks.lm.batches import Batches
 from introfactor.tasks.lm.evaluation import held_out_loss
+from introfactor.tasks.lm.origin import Origin, training_corpus
+from introfactor.tasks.lm.weights import Weights, open_weights
+from introfactor.tasks.plan import peak_flops
 from introfactor.tasks.task import EngineNeeds, Task, uses_bf16, uses_compiler
-
-PEAK_FLOPS = {
-    "H100 PCIe": 756e12,
-    "H100 NVL": 835e12,
-    "H100": 989e12,
-    "H200 NVL": 835e12,
-    "H200": 989e12,
-    "A100": 312e12,
-}
-"""Dense bf16, from NVIDIA's data sheets. The first name that is part of the GPU's counts."""
 
 
 def architecture(model: LMModel, vocab_size: int) -> Architecture:
-    given = model.model_dump(exclude={"context", "kv_heads", "ffn_dim"})
-    return Architecture(vocab_size, kv_heads=model.kv_heads or model.heads, ffn_dim=model.feed_forward, **given)
+    return Architecture(vocab_size, **model.shape())
 
 
 class _Weighted(Decoder):
@@ -52,13 +43,12 @@ class LMTask(Task):
     def __init__(self, config: LMConfig, world: World) -> None:
         self.config, self.world = config, world
         model, train, parallel = config.model, config.train, config.parallel
-        self.corpus = corpus = Corpus(world.once(lambda: prepare_corpus(config.data, config.cache_dir).folder))
+        self.corpus = corpus = world.once(lambda: training_corpus(config))
         self.fingerprint = corpus.fingerprint
         self.layout = Layout(parallel.model_parallel_size)
         self.batches = Batches(corpus, model.context, train.batch_size, train.micro_batch_size, self.layout.data)
         self.tokens_per_step = train.batch_size * model.context
-        tokens = train.tokens or (train.epochs or 1) * corpus.sequences_per_epoch(model.context) * model.context
-        self.steps = train.steps or math.ceil(tokens / self.tokens_per_step)
+        self.steps = plan.steps(config, corpus.sequences_per_epoch(model.context))
         bf16 = uses_bf16(train, world)
         self.needs = EngineNeeds(
             self.batches.count, parallel.zero_stage, bf16, train.clip, parallel.offload_optimizer, self.layout
@@ -75,6 +65,7 @@ class LMTask(Task):
             from introfactor.parallel.megatron import MegatronSplit
 
             split = MegatronSplit(self.layout.model.process_group, config.parallel.sequence_parallel)
+        apex.fuse_rms_norm(split, self.world.device)
         shape = architecture(config.model, self.corpus.vocab_size)
         model = _Weighted(shape, split, config.train.activation_checkpointing)
         if uses_compiler(config.train, self.world):
@@ -86,10 +77,19 @@ class LMTask(Task):
         for name, parameter in model.named_parameters():
             (others if "norm" in name or not name.endswith(".weight") else matrices).append(parameter)
         groups = [{"params": matrices, "weight_decay": train.weight_decay}, {"params": others, "weight_decay": 0.0}]
-        return torch.optim.AdamW(groups, train.learning_rate, train.betas, fused=True)
+        device = torch.device("cpu") if self.needs.offload_optimizer else self.world.device
+        return apex.adamw(groups, train.learning_rate, train.betas, device)
 
     def start_parameter(self, out: Tensor, name: str, placement: Placement) -> None:
-        start_lm_parameter(out, name, placement, self.config.seed)
+        if self._starting_weights:
+            self._starting_weights.read_into(out, name, placement)
+        else:
+            start_lm_parameter(out, name, placement, self.config.seed)
+
+    @cached_property
+    def _starting_weights(self) -> Weights | None:
+        """Opened only by a run's first start, so that a resume does without them."""
+        return open_weights(Origin(self.config.init_from), self.world) if self.config.init_from else None
 
     def learning_rate(self, step: int) -> float:
         return schedule.learning_rate(self.config.train, step, self.steps)
@@ -101,7 +101,7 @@ class LMTask(Task):
     def validate(self, model: nn.Module) -> dict[str, float]:
         assert isinstance(model, Decoder)
         limit = self.config.train.eval_tokens
-        return held_out_loss(model, self.batches, "valid", self.layout.data, self.world.device, limit)
+        return held_out_loss(model, self.batches, "valid", self.world.device, limit)
 
     def keep_data(self, folder: Path) -> None:
         self.corpus.copy_to(folder)
@@ -115,8 +115,7 @@ class LMTask(Task):
             "tokens_per_second": self.tokens_per_step / seconds_per_step,
             "flops_per_second": flops / seconds_per_step,
         }
-        gpu = torch.cuda.get_device_name(device) if device.type == "cuda" else ""
-        if peak := next((peak for name, peak in PEAK_FLOPS.items() if name in gpu), None):
+        if device.type == "cuda" and (peak := peak_flops(torch.cuda.get_device_name(device))):
             fields["mfu"] = flops / seconds_per_step / (peak * self.world.size)
         if model.attention == "introspective":
             layers = [f"blocks.{layer}.attention" for layer in range(model.layers)]
