@@ -25,8 +25,8 @@ class KGModel(Section):
     """The update of the node states."""
     step_size: PositiveFloat = 0.1
     """α, the step of the node states."""
-    n3: NonNegativeFloat = 0.05
-    """λ, the weight of the N3 penalty."""
+    n3: NonNegativeFloat | None = 0.05
+    """λ, the weight of the N3 penalty. `null`: from 0.003 on a dense graph to 0.05 on a sparse one."""
     relation_prediction: NonNegativeFloat = 0
     """The weight of the auxiliary loss that predicts an edge's relation."""
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,15 +18,30 @@ from introfactor.models.initial import STATE_STD, fill
 from introfactor.models.softmax import Tiling
 from introfactor.models.split import Placement, Split
 from introfactor.parallel.world import World
-from introfactor.tasks.kg import ranking
+from introfactor.tasks.kg import evaluation, ranking
 from introfactor.tasks.kg.batches import Queries, SampledBatch, Schedule, WholeBatch
 from introfactor.tasks.kg.caches import Caches
+from introfactor.tasks.kg.choices import restart_count, with_penalty
+from introfactor.tasks.kg.features import prepare_features
 from introfactor.tasks.kg.plan import negatives_for
 from introfactor.tasks.kg.replay import Replayed, Step
+from introfactor.tasks.kg.rounds import Rounds
+from introfactor.tasks.kg.starts import Start
 from introfactor.tasks.task import EngineNeeds, Task, uses_bf16, uses_compiler
 
 STATES, SQUARES, RELATIONS = "states", "states/squares", "relations"
 """The names of X, G and R in a checkpoint."""
+ROUNDS = "rounds"
+"""In the checkpoints of a run whose caches reset: the rounds of inference that did best in the latest validation."""
+FEATURES = "features"
+"""The folder of the node features, within a run's data."""
+
+_VALIDATION_RESTARTS = 2
+_INDUCTIVE_VALIDATIONS = 4
+
+
+def tiling_for(config: KGConfig, world: World) -> Tiling:
+    return Tiling(torch.bfloat16 if uses_bf16(config.train, world) else None, config.train.micro_batch_size)
 
 
 class Relations(nn.Module):
@@ -59,10 +75,15 @@ class KGTask(Task):
     metric, higher_is_better, needs = "mrr", True, EngineNeeds()
 
     def __init__(self, config: KGConfig, world: World) -> None:
-        self.config, self.world = config, world
-        model, train = config.model, config.train
         self.graph = graph = Graph(world.once(lambda: prepare_graph(config.data, config.cache_dir).folder))
-        self.fingerprint = graph.fingerprint
+        chooses_n3 = config.model.n3 is None
+        config = with_penalty(config, graph)
+        self.config, self.world, model, train = config, world, config.model, config.train
+        self._valid = ranking.sample(
+            evaluation.held_out(graph, "valid", config.data.target_relations), train.eval_queries
+        )
+        self.features = world.once(lambda: prepare_features(config, graph))
+        self.fingerprint = graph.fingerprint + (f"+{self.features.fingerprint}" if self.features else "")
 
         def partition() -> Any:
             return partition_graph(graph, world.size, config.parallel.partition, config.cache_dir)
@@ -73,14 +94,18 @@ class KGTask(Task):
         self.schedule = Schedule(triples, graph.num_entities, graph.num_relations, train.batch_size, config.seed)
         self.steps = train.steps or math.ceil((train.epochs or 1) * self.schedule.steps_per_epoch)
         self.negatives = negatives_for(config, graph.num_entities)
-        bf16 = uses_bf16(train, world)
-        tiling = Tiling(torch.bfloat16 if bf16 else None, train.micro_batch_size)
+        tiling, self.start = tiling_for(config, world), Start(config, self.features)
         self.caches = Caches(model, self.owners, world, tiling, on_host=config.cache.device == "cpu")
         self.summary = (
             f"ReFactor GNN on {graph.num_entities:,} entities and {len(triples):,} triples, against "
             f"{f'{self.negatives:,} sampled negatives' if self.negatives else 'all entities'}, in "
-            f"{'bf16' if bf16 else 'fp32'}"
+            f"{'bf16' if tiling.dtype else 'fp32'}{f', with model.n3={model.n3} for its density' * chooses_n3}"
         )
+        # The cache of a run that resets is half built at most steps, so such a run is judged by inference.
+        self._inference = Rounds(config, graph, self.start, self.owners, world, tiling) if model.layers else None
+        self._rounds = torch.tensor([float(config.inference.rounds)])
+        if self._inference:
+            self.eval_every = math.ceil(self.steps / _INDUCTIVE_VALIDATIONS)
 
     def build_model(self) -> nn.Module:
         step: Step = self.caches.sampled_step if self.negatives else self.caches.whole_step
@@ -110,23 +135,35 @@ class KGTask(Task):
         layers = self.config.model.layers
         resets, since = divmod(step - 1, layers * self.schedule.steps_per_epoch) if layers else (0, step - 1)
         if since == 0:
-            self.caches.reset(seeded.stream(self.config.seed, STATES, resets))
+            self.start.reset(self.caches, seeded.stream(self.config.seed, STATES, resets))
 
     def validate(self, model: nn.Module) -> dict[str, float]:
-        triples = ranking.sample(self.graph.triples("valid"), self.config.train.eval_queries)
-        if not len(triples):
+        if not len(self._valid):
             return {}
-        queries, relations = Queries.both_ways(triples, self.graph.num_relations), model.get_parameter(RELATIONS)
-        states, score = self.caches.states, self.caches.layer.score
-        ranks = ranking.filtered_ranks(queries, self.graph.known, states, relations, score, self.owners, self.world)
-        return ranking.summarise(ranks)
+        graph, relations = self.graph, model.get_parameter(RELATIONS).detach()
+        queries = Queries.both_ways(self._valid, graph.num_relations)
+        if not self._inference:
+            states, score = self.caches.states, self.caches.layer.score
+            ranks = ranking.filtered_ranks(queries, graph.known, states, relations, score, self.owners, self.world)
+            return ranking.summarise(ranks)
+        restarts = min(restart_count(self.config.inference, graph), _VALIDATION_RESTARTS)
+        results = [
+            {**ranking.summarise(ranking.rank(queries, graph.known, embeddings).ranks), ROUNDS: rounds}
+            for rounds, embeddings in self._inference.ladder(relations, restarts)
+        ]
+        best = max(results, key=lambda scores: np.nan_to_num(scores[self.metric]))
+        self._rounds.fill_(best[ROUNDS])
+        return best
 
     def keep_data(self, folder: Path) -> None:
         self.graph.copy_to(folder)
+        if self.features:
+            self.features.copy_to(folder / FEATURES)
 
     def state(self) -> dict[str, tuple[Tensor, Placement]]:
         tables = {STATES: self.caches.states, SQUARES: self.caches.squares}
-        return {name: (table.shard, table.placement) for name, table in tables.items() if table}
+        caches = {name: (table.shard, table.placement) for name, table in tables.items() if table}
+        return caches | ({ROUNDS: (self._rounds, Placement((1,)))} if self._inference else {})
 
     def report(self, step: int, seconds_per_step: float, read_parameter: Callable[[str], Tensor]) -> dict[str, Any]:
         epoch = step / self.schedule.steps_per_epoch

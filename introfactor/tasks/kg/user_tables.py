@@ -1,0 +1,26 @@
+"""A user's table of queries, candidates or text, read as the graph's files are, but in the order of its rows."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from introfactor.data.columns import Wanted
+from introfactor.data.numbering import database
+from introfactor.data.tables import open_table
+from introfactor.errors import UserError
+
+_ROWS_AT_ONCE = 2**12
+
+
+def read_batches(path: Path, wanted: Wanted, encoding: str, delimiter: str | None = None) -> Iterator[pa.RecordBatch]:
+    """A column of text for each role, with null where a field is empty."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if not (table := open_table(path, wanted, encoding, delimiter, Path(scratch))):
+            raise UserError(f"{path} is empty. Give a row of {', '.join(wanted.names)} on each line.")
+        with database(Path(scratch), [table]) as connection:
+            connection.execute("SET preserve_insertion_order = true")
+            # Stored first, because a fault met while streaming would arrive as Arrow's error and not as DuckDB's.
+            connection.execute(f"CREATE TABLE given AS {table.query()}")
+            yield from connection.table("given").to_arrow_reader(_ROWS_AT_ONCE)
