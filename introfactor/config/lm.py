@@ -94,7 +94,7 @@ class LMParallel(Section):
     """Ranks that share the heads of one copy of the model."""
     sequence_parallel: bool = False
     """Also split the tokens over those ranks between the linears."""
-    zero_stage: int = Field(1, ge=0, le=3)
+    zero_stage: int = Field(default=1, ge=0, le=3)
     """The ZeRO stage over the data-parallel ranks. 0 needs `train.precision: fp32`."""
     offload_optimizer: bool = False
     """Keep and step AdamW's state in host memory."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from introfactor.models.split import NORM_EPS, Split
+from introfactor.models.split import Split
 
 
 def adamw(
@@ -28,12 +28,7 @@ def fuse_rms_norm(split: Split, device: torch.device) -> None:
     if _applies("fused_layer_norm_cuda", device):
         from apex.normalization.fused_layer_norm import fused_rms_norm_affine
 
-        def rms_norm(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-            # With only some of the tokens, a rank sees only part of the weight's gradient.
-            weight = split.shared(weight) if getattr(split, "sequence_parallel", False) else weight
-            return fused_rms_norm_affine(x, weight, weight.shape, NORM_EPS)
-
-        split.rms_norm = rms_norm  # type: ignore[method-assign]
+        split.norm_kernel = lambda x, shape, weight, eps: fused_rms_norm_affine(x, weight, shape, eps)
 
 
 def _applies(extension: str, device: torch.device) -> bool:

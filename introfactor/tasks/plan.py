@@ -1,6 +1,5 @@
 """What a run of either task will cost, and a layout that fits a GPU. Nothing here imports torch."""
 
-import glob
 import json
 import math
 from collections.abc import Iterator
@@ -10,14 +9,13 @@ from typing import Any, NamedTuple
 
 from introfactor.config import Config, KGConfig, LMConfig, load_config, parse_config
 from introfactor.console import say
-from introfactor.data import prepare_corpus, prepare_graph, tokenizing
-from introfactor.data.sources import locate
+from introfactor.data import prepare_graph, tokenizing
 from introfactor.data.tokenizer_sources import locate_tokenizer
 from introfactor.errors import UserError, did_you_mean
 from introfactor.runs.changes import flatten
 from introfactor.tasks.kg import plan as kg
 from introfactor.tasks.lm import plan as lm
-from introfactor.tasks.lm.origin import Origin
+from introfactor.tasks.lm.origin import Origin, training_corpus
 
 USABLE = 0.9
 """The part of a GPU's memory that a plan may fill. The rest is for CUDA, NCCL and the allocator's gaps."""
@@ -89,8 +87,8 @@ def graph_sizes(config: KGConfig, entities: int | None, relations: int | None, t
     if entities and relations and triples:
         return GraphSizes(entities, relations, triples)
     try:
-        _refuse_large(config)
-        graph = prepare_graph(config.data, config.cache_dir)
+        _require_data(config)
+        graph = prepare_graph(config.data, config.cache_dir, most_bytes=SMALL_DATA_BYTES)
     except UserError as error:
         raise UserError(f"{error} To plan without the data, give --entities, --relations and --triples.") from None
     return GraphSizes(
@@ -102,11 +100,10 @@ def text_sizes(config: LMConfig, vocab_size: int | None, tokens: int | None) -> 
     """The sizes that are not given come from the data. Without that they come from the tokenizer, and from the
     run's length, as if it read each token once."""
     train = config.train
-    vocab_size = vocab_size or (Origin(config.init_from).vocab_size if config.init_from else None)
     if not tokens or (not vocab_size and config.data.tokenizer == "characters"):
         try:
-            _refuse_large(config)
-            corpus = prepare_corpus(config.data, config.cache_dir)
+            _require_data(config)
+            corpus = training_corpus(config, most_bytes=SMALL_DATA_BYTES)
             return TextSizes(vocab_size or corpus.vocab_size, tokens or corpus.num_tokens("train"))
         except UserError as error:
             say(f"Planning without the data. {error}")
@@ -182,22 +179,15 @@ def _halvings(size: int) -> list[int]:
     return [size >> shift for shift in range(size.bit_length())]
 
 
-def _refuse_large(config: Config) -> None:
+def _require_data(config: Config) -> None:
     if config.data.path == _NO_DATA:
         raise UserError("The config has no data.path.")
-    path = locate(config.data.path, config.cache_dir)
-    files = (
-        [file for file in path.rglob("*") if file.is_file()]
-        if path.is_dir()
-        else [*path.parent.glob(f"{glob.escape(path.stem)}.bin"), path]
-    )
-    is_prepared = any(file.name in ("graph.json", "corpus.json") for file in files)
-    if not is_prepared and sum(file.stat().st_size for file in files) > SMALL_DATA_BYTES:
-        raise UserError(f"{path} is too large to count now; the folder that `introfactor prepare` prints would do.")
 
 
 def _vocabulary_of(config: LMConfig) -> int:
     data = config.data
+    if config.init_from:
+        return Origin(config.init_from).vocab_size
     if data.vocab_size:
         return data.vocab_size
     try:

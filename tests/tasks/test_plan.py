@@ -84,8 +84,8 @@ def test_large_data_is_counted_only_once_it_is_prepared(text, tmp_path, monkeypa
     result = plan(f"lm {' '.join(settings)}")
     assert (result["vocab_size"], result["tokens"]) == (257, 5000 * 32 * 256)
     assert not (tmp_path / "cache").exists()
-    folder = prepare(load_config("lm", settings)).folder
-    assert plan(f"lm data.path={folder}")["tokens"] == 9000
+    prepare(load_config("lm", settings))
+    assert plan(f"lm {' '.join(settings)}")["tokens"] == 9000
 
 
 def test_a_tokenizer_s_file_gives_the_vocabulary(text):

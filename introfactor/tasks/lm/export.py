@@ -63,13 +63,14 @@ def _write_weights(folder: Path, checkpoint: Checkpoint) -> None:
         if not shards or sum(map(sizes.__getitem__, shards[-1])) + size > SHARD_BYTES:
             shards.append([])
         shards[-1].append(name)
-    homes = {}
+    homes: dict[str, str] = {}
     for number, names in enumerate(shards, 1):
         file = f"model-{number:05d}-of-{len(shards):05d}.safetensors" if len(shards) > 1 else "model.safetensors"
         try:
             save_file({PREFIX + name: checkpoint.read(name) for name in names}, folder / file, {"format": "pt"})
         except SafetensorError as error:  # Its word for a full disk.
             raise OSError(error) from None
+        shutil.copymode(folder / "config.json", folder / file)  # The library leaves it readable by its owner alone.
         homes |= {PREFIX + name: file for name in names}
     if len(shards) > 1:
         index = {"metadata": {"total_size": sum(sizes.values())}, "weight_map": homes}
@@ -88,6 +89,7 @@ def _write_tokenizer(folder: Path, file: Path, end: int | None, context: int) ->
     if tokenizer.num_special_tokens_to_add(False):
         tokenizer.post_processor = None  # Training put none of them around a text.
     (folder / TOKENIZER).write_text(tokenizer.to_str(), encoding="utf-8")
+    special: dict[str, str | None]
     if end is None:
         # transformers gives it the id after the vocabulary, which the wrapper allows for.
         special = {"pad_token": "<|pad|>"}

@@ -38,10 +38,11 @@ class IntrofactorForCausalLM(PreTrainedModel, GenerationMixin):
     def __init__(self, config: IntrofactorConfig) -> None:
         super().__init__(config)
         shape = Architecture(**{field.name: getattr(config, field.name) for field in fields(Architecture)})
-        self.model: Any = Decoder(shape)
+        decoder: Any = Decoder(shape)
         # The decoder's own pad the vocabulary with further rows, and transformers can resize only plain ones.
-        self.model.embedding = nn.Embedding(shape.vocab_size, shape.dim)
-        self.model.head = nn.Linear(shape.dim, shape.vocab_size, bias=False)
+        decoder.embedding = nn.Embedding(shape.vocab_size, shape.dim)
+        decoder.head = nn.Linear(shape.dim, shape.vocab_size, bias=False)
+        self.model = decoder
         self.post_init()
 
     def forward(

@@ -1,6 +1,7 @@
 """What `init_from` names, and the corpus that a run therefore trains on. Nothing here imports torch."""
 
 import json
+import math
 import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -38,16 +39,16 @@ class Origin:
             raise UserError(message.replace('"', ""))
 
 
-def training_corpus(config: LMConfig) -> Corpus:
+def training_corpus(config: LMConfig, most_bytes: float = math.inf) -> Corpus:
     """The prepared text. With `init_from`, a run that has no checkpoint yet is first compared with its origin."""
     run = Run(config.run_dir)
     if not config.init_from:
-        return prepare_corpus(config.data, config.cache_dir)
+        return _prepare_with(config, None, most_bytes)
     if run.checkpoint_steps():
-        return _prepare_with(config, _tokenizer_in(run.data_folder))
+        return _prepare_with(config, _tokenizer_in(run.data_folder), most_bytes)
     origin = Origin(config.init_from)
     origin.check(config.model)
-    corpus = _prepare_with(config, origin.tokenizer_file)
+    corpus = _prepare_with(config, origin.tokenizer_file, most_bytes)
     if corpus.vocab_size != origin.vocab_size:
         raise UserError(
             f"init_from: {origin.path} has a vocabulary of {origin.vocab_size:,}, and {config.data.path} one of "
@@ -56,15 +57,15 @@ def training_corpus(config: LMConfig) -> Corpus:
     return corpus
 
 
-def _prepare_with(config: LMConfig, file: Path | None) -> Corpus:
+def _prepare_with(config: LMConfig, file: Path | None, most_bytes: float) -> Corpus:
     if file is None:
-        return prepare_corpus(config.data, config.cache_dir)
+        return prepare_corpus(config.data, config.cache_dir, None, most_bytes)
     # Written as a run keeps it, so that a resume, which reads the run's copy, finds this corpus in the cache.
     tokenizer = tokenizing.load_tokenizer(file)
     with TemporaryDirectory() as name:
         folder = Path(name)
         tokenizing.save_tokenizer(tokenizer, tokenizing.end_of_text(tokenizer, file, config.data.end_of_text), folder)
-        return prepare_corpus(config.data, config.cache_dir, folder / TOKENIZER)
+        return prepare_corpus(config.data, config.cache_dir, folder / TOKENIZER, most_bytes)
 
 
 def _tokenizer_in(folder: Path) -> Path | None:

@@ -73,7 +73,9 @@ class LMTask(Task):
         return model
 
     def build_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        train, matrices, others = self.config.train, [], []
+        train = self.config.train
+        matrices: list[Tensor] = []
+        others: list[Tensor] = []
         for name, parameter in model.named_parameters():
             (others if "norm" in name or not name.endswith(".weight") else matrices).append(parameter)
         groups = [{"params": matrices, "weight_decay": train.weight_decay}, {"params": others, "weight_decay": 0.0}]

@@ -128,6 +128,7 @@ print(tokenizer.decode(model.generate(**tokenizer("jumps", return_tensors="pt"),
 def test_it_holds_the_model_s_own_files_and_no_pickle(runs):
     folder = runs.root / "bytes-export"
     assert {path.suffix for path in folder.iterdir()} == {".py", ".json", ".safetensors"}
+    assert len({path.stat().st_mode for path in folder.iterdir()}) == 1
     assert json.loads((folder / "config.json").read_text())["format"] == 1
     for path in set(folder.glob("*.py")) - {folder / "modeling_introfactor.py"}:
         assert path.read_bytes() == Path(models.__file__).with_name(path.name).read_bytes()
