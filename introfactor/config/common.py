@@ -40,7 +40,7 @@ class TrainSettings(Section):
     """Steps between checkpoints. A new best, a stop and the last step are saved as well."""
     keep_last: PositiveInt = 2
     """How many of the newest checkpoints to keep, besides the best."""
-    keep_steps: list[PositiveInt] = []
+    keep_steps: tuple[PositiveInt, ...] = ()
     """Steps that are saved and never deleted."""
     profile_step: PositiveInt | None = None
     """Write a profiler trace of this step into the run folder."""
@@ -55,7 +55,7 @@ class RunSettings(Section):
     """The one place for downloads, prepared arrays and spill. Unset: the XDG cache."""
     launch: LaunchSettings = LaunchSettings()
     slurm: SlurmSettings = SlurmSettings()
-    deepspeed: dict[str, Any] = {}
+    deepspeed: dict[str, Any] = Field(default_factory=dict)
     """Further options for the DeepSpeed engine. One that contradicts a setting is refused."""
 
     @field_validator("deepspeed")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -33,8 +34,13 @@ def prepare(config: Config) -> Graph | Corpus:
     return prepare_corpus(config.data, config.cache_dir)
 
 
-def prepare_graph(data: GraphData, cache_dir: Path, relations: list[str] | None = None) -> Graph:
-    """With `relations`, those of a trained run, ids follow that list and nothing is held out but what is given so."""
+def prepare_graph(
+    data: GraphData, cache_dir: Path, relations: list[str] | None = None, most_bytes: float = math.inf
+) -> Graph:
+    """With `relations`, those of a trained run, ids follow that list and nothing is held out but what is given so.
+
+    Files of more than `most_bytes` are refused unless they are prepared already.
+    """
     path = locate(data.path, cache_dir)
     if (path / graph.MANIFEST).exists():
         prepared = Graph(path)
@@ -51,10 +57,12 @@ def prepare_graph(data: GraphData, cache_dir: Path, relations: list[str] | None 
 
     settings = [data.model_dump(mode="json", exclude={"path"}), relations]
     key = _key(settings, files, [data.entities] if data.entities else [], cache_dir)
-    return _prepare(Graph, cache_dir.absolute() / "graphs" / key, build, data.path, others)
+    return _prepare(Graph, cache_dir.absolute() / "graphs" / key, build, data.path, others, _size(files) > most_bytes)
 
 
-def prepare_corpus(data: TextData, cache_dir: Path, tokenizer_file: Path | None = None) -> Corpus:
+def prepare_corpus(
+    data: TextData, cache_dir: Path, tokenizer_file: Path | None = None, most_bytes: float = math.inf
+) -> Corpus:
     """`tokenizer_file` overrides `data.tokenizer`. With `data.valid_fraction` 1, all of the text is held out."""
     path = locate(data.path, cache_dir)
     if (path / corpus.MANIFEST).exists():
@@ -79,7 +87,9 @@ def prepare_corpus(data: TextData, cache_dir: Path, tokenizer_file: Path | None 
     ]
     token_files = [file.with_suffix(".bin") for split in files.values() for file in split if kind_of(file) == ".idx"]
     key = _key(settings, files, token_files, cache_dir)
-    return _prepare(Corpus, cache_dir.absolute() / "corpora" / key, build, data.path, others)
+    return _prepare(
+        Corpus, cache_dir.absolute() / "corpora" / key, build, data.path, others, _size(files, token_files) > most_bytes
+    )
 
 
 def pin_source(data: Data, cache_dir: Path) -> Data:
@@ -114,10 +124,21 @@ def _key(settings: Any, files: dict[str, list[Path]], more_files: list[Path], ca
     return digest([_REVISION, settings, stamps])
 
 
+def _size(files: dict[str, list[Path]], more_files: Sequence[Path] = ()) -> int:
+    return sum(path.stat().st_size for paths in (*files.values(), more_files) for path in paths)
+
+
 def _prepare(
-    kind: type[Prepared], folder: Path, build: Callable[[Path], None], source: str, left_out: list[Path]
+    kind: type[Prepared],
+    folder: Path,
+    build: Callable[[Path], None],
+    source: str,
+    left_out: list[Path],
+    too_large: bool,
 ) -> Prepared:
     if not folder.is_dir():
+        if too_large:
+            raise UserError(f"{source} is not prepared yet.")
         say(f"Preparing {source}")
     if left_out:
         names = ", ".join(path.name for path in left_out[:5]) + f" and {len(left_out) - 5:,} more" * (len(left_out) > 5)

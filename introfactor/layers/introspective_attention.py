@@ -44,8 +44,8 @@ class IntrospectiveAttention(Introspective):
     ) -> Tensor:
         """x and the result are [batch, T, embed_dim], and rel_pos is (cos, sin), each [T, head_dim / 2].
 
-        `attn_mask` is [T, T], [batch, T, T] or [batch or 1, num_heads or 1, T or 1, T]. It is added to the scores, or is
-        True where a query may look. Without it and without `is_causal`, every position sees every other.
+        `attn_mask` is [T, T], [batch, T, T] or [batch or 1, num_heads or 1, T or 1, T]. It is added to the scores, or
+        is True where a query may look. Without it and without `is_causal`, every position sees every other.
         """
         if x.dim() != 3 or x.shape[2] != self.dim:
             raise ValueError(f"x must be [batch, T, {self.dim}], not {list(x.shape)}")

@@ -105,7 +105,8 @@ class Decoder(nn.Module):
         cos, sin = rotation(positions, self.shape.dim // self.shape.heads, self.shape.rope_base)
         dtype = torch.promote_types(x.dtype, torch.float32)
         rel_pos = cos.to(dtype), sin.to(dtype)
-        for block, remember in zip(self.blocks, caches or [None] * len(self.blocks), strict=True):
+        for layer, block in enumerate(self.blocks):
+            remember = caches[layer] if caches else None
             if self.recompute and torch.is_grad_enabled():
                 # The reentrant kind, because ZeRO-3 has emptied the weights that the other kind checks for changes.
                 x = checkpoint(block, x, rel_pos, mask, remember, use_reentrant=True, preserve_rng_state=False)

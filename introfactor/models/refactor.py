@@ -51,7 +51,7 @@ class ReFactor:
         score, penalty = self.score, 3 * self.n3
         r = relations.index_select(0, edge_type)
         q = score.product(heads, r)
-        losses, grad_q, miss = contrast(q, tails, candidates, self.tiling, out, sign=-1)
+        losses, grad_q, miss = contrast(q, tails, candidates, self.tiling, out, factor=-1)
         to_heads = score.adjoint(grad_q, r).neg().sub_(score.n3_gradient(heads), alpha=penalty)
         to_tails = (miss * q).sub_(score.n3_gradient(tails), alpha=penalty)
         grad_r = score.adjoint(grad_q, heads)
@@ -61,7 +61,7 @@ class ReFactor:
         if beta := self.relation_prediction:
             # The same score, read as ⟨pair, R[p]⟩: the pair is the query, and the relations are the candidates.
             pair, every_relation = score.adjoint(tails, heads), Candidates(relations, edge_type)
-            _, grad_pair, miss = contrast(pair, r, every_relation, self.tiling, grad_relations, sign=beta)
+            _, grad_pair, miss = contrast(pair, r, every_relation, self.tiling, grad_relations, factor=beta)
             to_heads.sub_(score.adjoint(tails, grad_pair), alpha=beta)
             to_tails.sub_(score.product(heads, grad_pair), alpha=beta)
             grad_r.addcmul_(miss, pair, value=-beta)

@@ -20,11 +20,8 @@ from torch.utils.checkpoint import checkpoint
 
 from .group import Group
 from .products import dot
+from .tiles import TILE_BYTES, tile_shape
 
-TILE_BYTES = {"cpu": 2**25 - 2**20, "cuda": 2**30}
-"""The logits that exist at once. Above 32 MiB, the C library would map and zero each CPU tile anew."""
-
-_MIN_QUERIES = 128
 _LEFT_OUT = -1e30  # Finite, so that a rank whose only candidate is the answer computes no NaN.
 _LOG2_E = math.log2(math.e)
 _HAS_TRITON = find_spec("triton") is not None
@@ -59,15 +56,18 @@ class Softmax(Protocol):
     mean: Tensor
     """Z X, [queries, K]."""
 
-    def spread(self, values: Tensor, out: Tensor) -> None:
-        """out += Zᵀ values."""
+    def spread(self, share: Tensor, factor: float, out: Tensor) -> None:
+        """out += factor · Zᵀ (share · q), with one share for each query."""
 
 
 class TiledSoftmax:
     """Keeps its probabilities if all candidates fit one tile. Otherwise it computes them twice, a block at a time."""
 
     def __init__(self, q: Tensor, rows: Tensor, own: Tensor, dtype: torch.dtype, width: int) -> None:
-        self._q, self._own, self._wide = (q * _LOG2_E).to(dtype), own, q.dtype
+        if not len(rows):
+            # One candidate that is always left out, so that this rank too takes part in the backward collectives.
+            rows, own = rows.new_zeros(1, q.shape[1]), torch.zeros_like(own)
+        self._q, self._own, self._wide_q = (q * _LOG2_E).to(dtype), own, q
         self._blocks = [(start, rows[start : start + width]) for start in range(0, len(rows), width)]
         self.lse, self.mean = q.new_full((len(q),), _LEFT_OUT), torch.zeros_like(q)
         for start, block in self._blocks:
@@ -84,27 +84,30 @@ class TiledSoftmax:
         column = (self._own - start).clamp(0, len(block) - 1)
         logits.scatter_add_(1, column[:, None], ((column + start == self._own) * _LEFT_OUT)[:, None].to(logits.dtype))
         top = logits.detach().amax(1)
-        return logits.sub_(top[:, None]).exp2_(), top.to(self._wide) / _LOG2_E
+        return logits.sub_(top[:, None]).exp2_(), top.to(self._wide_q) / _LOG2_E
 
-    def spread(self, values: Tensor, out: Tensor) -> None:
+    def spread(self, share: Tensor, factor: float, out: Tensor) -> None:
         for start, block in self._blocks:
             kept = start == self._blocks[-1][0]
             weights, top = self._last if kept else self._weights(start, block.to(self._q))
-            scaled = (values * (top - self.lse).exp()[:, None]).to(weights.dtype)
+            scaled = (self._wide_q * (factor * share * (top - self.lse).exp())[:, None]).to(weights.dtype)
             out[start : start + len(block)] += dot(weights.T, scaled.T).to(out.device)
 
 
 def contrast(
-    q: Tensor, answers: Tensor, candidates: Candidates, tiling: Tiling, out: Tensor, sign: float = 1
+    q: Tensor, answers: Tensor, candidates: Candidates, tiling: Tiling, out: Tensor, factor: float = 1
 ) -> tuple[Tensor, Tensor, Tensor]:
     """For queries q and their answers [B, K]: the cross-entropies [B], their gradient in q [B, K], and `miss` [B, 1].
 
-    `sign` times the gradient in this rank's candidates is added to `out` [n, K]. Autograd can follow all of it.
+    `factor` times the gradient in this rank's candidates is added to `out` [n, K]. Autograd can follow all of it.
     """
     dtype, rows, group = tiling.dtype or q.dtype, candidates.rows, candidates.group
     differentiate = torch.is_grad_enabled() and (q.requires_grad or rows.requires_grad)
     fused = not differentiate and _can_fuse(q, rows, dtype)
-    size, width = (len(q), 0) if fused else _tile_shape(q, candidates.most_rows or len(rows), dtype, tiling.queries)
+    area = TILE_BYTES.get(q.device.type, TILE_BYTES["cpu"]) // dtype.itemsize
+    size, width = tile_shape(len(q), candidates.most_rows or len(rows), q.shape[1], area, tiling.queries)
+    if fused:
+        size = max(len(q), 1)
 
     def tile(q: Tensor, positive: Tensor, own: Tensor, out: Tensor | None) -> tuple[Tensor, ...]:
         out = torch.zeros_like(rows) if out is None else out
@@ -114,16 +117,16 @@ def contrast(
 
             softmax = FusedSoftmax(q, rows, own)
         else:
-            softmax = TiledSoftmax(q, rows, own, dtype, width or 1)
+            softmax = TiledSoftmax(q, rows, own, dtype, width)
         others = group.stack(softmax.lse).logsumexp(0)
         margin = others + candidates.offset - positive
-        miss = margin.sigmoid()[:, None]
-        share = miss * (softmax.lse - others).exp()[:, None]
-        softmax.spread(q * (sign * share), out)
-        return -F.logsigmoid(-margin), softmax.mean * share, miss, out
+        miss = margin.sigmoid()
+        share = miss * (softmax.lse - others).exp()
+        softmax.spread(share, factor, out)
+        return -F.logsigmoid(-margin), softmax.mean * share[:, None], miss[:, None], out
 
     results = []
-    for inputs in zip(*(each.split(max(size, 1)) for each in (q, (q * answers).sum(1), candidates.own)), strict=True):
+    for inputs in zip(*(each.split(size) for each in (q, (q * answers).sum(1), candidates.own)), strict=True):
         if differentiate and size < len(q):
             *result, gradient = checkpoint(tile, *inputs, None, use_reentrant=False, preserve_rng_state=False)
             out += gradient
@@ -134,17 +137,7 @@ def contrast(
     return losses, torch.addcmul(group.total(means), miss, answers, value=-1), miss
 
 
-def _tile_shape(q: Tensor, candidates: int, dtype: torch.dtype, most_queries: int | None) -> tuple[int, int]:
-    """Whole rows of logits if enough of them fit to keep the products efficient; else square-ish blocks."""
-    area = TILE_BYTES.get(q.device.type, TILE_BYTES["cpu"]) // dtype.itemsize
-    fit = area // max(candidates, 1)
-    size = min(fit if fit >= min(_MIN_QUERIES, len(q)) else math.isqrt(area), most_queries or len(q), len(q)) or 1
-    # Even tiles, and blocks whose rows and gradient are no larger than the tile.
-    size = -(-len(q) // -(-len(q) // size)) if len(q) else 1
-    return size, candidates if size <= fit >= _MIN_QUERIES else max(1, area // max(size, 4 * q.shape[1]))
-
-
 def _can_fuse(q: Tensor, rows: Tensor, dtype: torch.dtype) -> bool:
-    if not (_HAS_TRITON and q.is_cuda and rows.is_cuda and dtype == torch.bfloat16 and q.shape[1] <= 256):
+    if not (_HAS_TRITON and q.is_cuda and rows.is_cuda and dtype == torch.bfloat16):
         return False
-    return torch.cuda.get_device_capability(q.device)[0] >= 9
+    return q.shape[1] in range(4, 257, 4) and torch.cuda.get_device_capability(q.device)[0] >= 9

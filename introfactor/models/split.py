@@ -1,7 +1,7 @@
 """The linears and reductions that the language model is built from, and where each parameter lies in the whole."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,7 +13,8 @@ from .group import Group
 NORM_EPS = 1e-5
 
 
-class Placement(NamedTuple):
+@dataclass(frozen=True)
+class Placement:
     """A rank's part of a tensor of `shape`: its i-th slice along `dim` is the whole's slice `index[i]`.
 
     `index` ascends, and None means all of it. Slices past the end of `index` are padding.
@@ -46,6 +47,8 @@ class Split(Group):
     the tokens. Inside a block a rank has all tokens, and its share of the channels.
     """
 
+    norm_kernel: Callable[..., Tensor] = staticmethod(F.rms_norm)
+
     def enter(self, x: Tensor) -> Tensor:
         """All tokens of an activation from between blocks. Its gradient is summed over the ranks."""
         return x
@@ -60,7 +63,7 @@ class Split(Group):
 
     def rms_norm(self, x: Tensor, weight: Tensor) -> Tensor:
         """RMSNorm of an activation between blocks."""
-        return F.rms_norm(x, weight.shape, weight, NORM_EPS)
+        return self.norm_kernel(x, weight.shape, weight, NORM_EPS)
 
     def column(self, features: int, sections: Sequence[int], entered: bool = False) -> nn.Module:
         """A linear to several outputs side by side; a rank computes its share of each. It calls `enter` itself,

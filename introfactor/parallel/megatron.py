@@ -16,7 +16,7 @@ with warnings.catch_warnings():
     from megatron.core import ModelParallelConfig, parallel_state
     from megatron.core import tensor_parallel as tp
 
-# That variable helps Megatron's overlap but serialises ZeRO's, so the choice is the user's; docs/language-model.md has it.
+# That variable helps Megatron's overlap but serialises ZeRO's, so the choice is left to the user.
 warnings.filterwarnings("ignore", ".*CUDA_DEVICE_MAX_CONNECTIONS")
 
 

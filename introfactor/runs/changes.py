@@ -8,7 +8,13 @@ from introfactor.config import Config
 MAY_CHANGE = (
     "run_dir",
     "cache_dir",
-    "data.path",  # The data's fingerprint is compared instead.
+    # The data's fingerprint is compared instead of the next five.
+    "features.path",
+    "features.text",
+    "features.encoder",
+    "data.path",
+    "data.tokenizer",
+    "inference.restarts",
     "launch.*",
     "slurm.*",
     "parallel.*",
@@ -33,7 +39,7 @@ MAY_CHANGE = (
 
 def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat

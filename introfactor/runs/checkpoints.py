@@ -89,12 +89,14 @@ def _write_files(folder: Path, pieces: Iterator[Piece], rank: int) -> dict[str, 
     def save(kind: str) -> None:
         path = folder / f"{kind}-{rank:04d}-{len(files):04d}.safetensors"
         save_file(waiting[kind], path)
+        path.chmod(folder.stat().st_mode & 0o666)  # safetensors ignores the umask, and would lock colleagues out.
         flush(path)
         names = [name for name in waiting[kind] if name in tensors]
         files[path.name] = {"bytes": path.stat().st_size, "crc32": _file_checksum(path), "tensors": names}
         waiting[kind] = {}
 
-    for name, value, (shape, dim, index) in pieces:
+    for name, value, placement in pieces:
+        shape, dim, index = placement.shape, placement.dim, placement.index
         tensors[name] = {"shape": list(shape), "dim": dim}
         kind = "optimizer" if "/" in name else "model"
         count = shape[dim] if index is None else len(index)

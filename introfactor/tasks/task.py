@@ -38,6 +38,8 @@ class Task(ABC):
     """The key of `validate`'s result that picks the best checkpoint."""
     higher_is_better: bool
     needs: EngineNeeds
+    eval_every: int | None = None
+    """Steps between validations where `train.eval_every` is unset, if the usual rule does not suit the task."""
 
     @abstractmethod
     def build_model(self) -> nn.Module:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from introfactor.config import Config
 from introfactor.errors import UserError
@@ -60,7 +61,7 @@ class Engine:
         self._optimizer = self._engine.optimizer.optimizer if needs.zero_stage else optimizer
 
     def step(self, micro_batches: list[tuple[Any, ...]], learning_rate: float) -> Tensor:
-        """Train on one global batch. Returns this rank's loss and the gradient's norm before clipping, on the device."""
+        """Train on one global batch. Returns, on the device, this rank's loss and the unclipped gradient's norm."""
         for group in self._optimizer.param_groups:
             group["lr"] = learning_rate
         engine, losses, norm = self._engine, [], None
@@ -107,10 +108,7 @@ class Engine:
         for name, parameter in self._parameters.items():
             for state in self._state_names:
                 value = checkpoint.read_into(self._zeros(parameter), f"{name}/{state}", placement_of(parameter).index)
-                if self._task.needs.zero_stage:
-                    self._deepspeed.utils.safe_set_full_optimizer_state(parameter, value, state)
-                else:
-                    self._optimizer.state[parameter][state].copy_(value)
+                self._set_master(parameter, value, state)
 
     def _set_parameters(self, fill: Callable[[Tensor, str, Placement], object]) -> None:
         for name, parameter in self._parameters.items():
@@ -118,7 +116,19 @@ class Engine:
             # The copy that computes, then the float32 master. Setting the master alone would miss the next step.
             with self._deepspeed.zero.GatheredParameters(parameter, modifier_rank=0):
                 parameter.data.copy_(value)
-            self._deepspeed.utils.safe_set_full_fp32_param(parameter, value)
+            self._set_master(parameter, value, None)
+
+    def _set_master(self, parameter: Any, value: Tensor, state: str | None) -> None:
+        needs = self._task.needs
+        if needs.zero_stage == 3 and needs.layout:
+            # DeepSpeed's setter of whole tensors fails on one whose size the ranks do not divide.
+            size = parameter.ds_tensor.numel()
+            own = value.flatten()[needs.layout.data.rank * size :][:size]
+            self._engine.optimizer.set_local_hp_param(F.pad(own, (0, size - len(own))), parameter, state)
+        elif needs.zero_stage:
+            parameter.set_full_hp_param(value, state)
+        elif state:
+            self._optimizer.state[parameter][state].copy_(value)
 
     def _make_optimizer_state(self, step: int) -> None:
         """Optimisers make their state at their first step, but DeepSpeed's setters need it to exist. So do its
@@ -128,6 +138,8 @@ class Engine:
         for flat in zero.fp32_partitioned_groups_flat if stage == 3 else held:
             self._optimizer.state[flat] = {name: torch.zeros_like(flat) for name in self._state_names}
             self._optimizer.state[flat]["step"] = torch.tensor(float(step), device=flat.device)
+        for group in self._optimizer.param_groups:
+            group["step"] = step  # Where apex's Adam counts.
         if stage in (1, 2):
             zero._lazy_init_hp_params_optimizer_state()
 

@@ -47,6 +47,10 @@ def train(config: Config, world: World, should_stop: Callable[[], bool] = lambda
 
 
 class Trainer:
+    engine: Engine
+    reporter: Reporter
+    """On the first rank only."""
+
     def __init__(self, config: Config, world: World, run: Run, task: Task) -> None:
         self.config, self.world, self.run, self.task = config, world, run, task
         self.checkpoint = history.newest_intact(run, world)
@@ -56,7 +60,6 @@ class Trainer:
                 f"{run.folder} was trained on other data than {config.data.path} holds now. "
                 "Choose another run_dir, or restore the data to resume."
             )
-        self.reporter: Reporter | None = None
 
     def train(self, should_stop: Callable[[], bool]) -> bool:
         if self._is_finished():
@@ -77,7 +80,7 @@ class Trainer:
         try:
             self._run_steps(should_stop)
         except BaseException:
-            if self.reporter:
+            if self.world.is_first:
                 with suppress(OSError):  # A full disk must not hide the first error.
                     self.reporter.close("failed", self.position.step)
             raise
@@ -91,7 +94,7 @@ class Trainer:
     def _run_steps(self, should_stop: Callable[[], bool]) -> None:
         settings, position, task = self.config.train, self.position, self.task
         steps = range(position.step + 1, task.steps + 1)
-        eval_every = settings.eval_every or max(100, task.steps // 20)
+        eval_every = settings.eval_every or task.eval_every or max(100, task.steps // 20)
         # A loss or norm that is not finite stays in this sum, so the host need not look at every step.
         self._health = torch.zeros(2, device=self.world.device)
         self._line_time, self._line_step = time.perf_counter(), position.step
@@ -130,7 +133,7 @@ class Trainer:
         line = {"step": step, "loss": loss, "grad_norm": grad_norm, "seconds": seconds}
         line |= {"learning_rate": self.task.learning_rate(step), "peak_memory": peak_memory(self.world.device)}
         line |= self.task.report(step, per_step, self.engine.read_parameter)
-        if self.reporter:
+        if self.world.is_first:
             with self._disk_errors():
                 self.reporter.trained(line, per_step)
 
@@ -150,12 +153,12 @@ class Trainer:
             position.best, position.best_step = value, position.step
         line = {"step": position.step, **{f"valid_{name}": score for name, score in scores.items()}}
         line["seconds"], self._line_step = self._seconds_since_line(), position.step
-        self._write(lambda: self.reporter and self.reporter.validated(line, improved))
+        self._write(lambda: self.reporter.validated(line, improved))
         return improved
 
     def _save(self) -> None:
         self._check_health()
-        self._write(lambda: self.reporter and self.reporter.flush())
+        self._write(lambda: self.reporter.flush())
         own = (checkpoints.Piece(name, *piece) for name, piece in self.task.state().items())
         folder, settings = self.run.checkpoint_folder(self.position.step), self.config.train
         checkpoints.write(folder, chain(self.engine.pieces(), own), asdict(self.position), self.world)
@@ -193,7 +196,6 @@ class Trainer:
         )
 
     def _close(self, finished: bool) -> None:
-        assert self.reporter
         position = self.position
         self.reporter.close("finished" if finished else "stopped", position.step)
         best = (

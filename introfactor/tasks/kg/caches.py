@@ -17,7 +17,7 @@ from introfactor.tasks.kg.batches import SampledBatch, WholeBatch
 
 
 class Caches:
-    """A step returns the summed cross-entropy and R's gradient, such that their means over the ranks are the batch's."""
+    """A step returns a cross-entropy and a gradient of R, whose means over the ranks are the batch's sums."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class Caches:
         on_host: bool = False,
         dtype: torch.dtype = torch.float32,
     ) -> None:
-        self.layer = ReFactor(SCORES[model.score], model.step_size, model.n3, model.relation_prediction, tiling)
+        self.layer = ReFactor(SCORES[model.score], model.step_size, model.n3 or 0, model.relation_prediction, tiling)
         self.group = all_ranks(world)
         self.states = ShardedTable(owners, world, model.dim, on_host, dtype)
         self.squares = ShardedTable(owners, world, model.dim, on_host, dtype) if model.optimizer == "adagrad" else None

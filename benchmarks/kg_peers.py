@@ -1,0 +1,77 @@
+"""What people would otherwise train a factorisation model with. Each function returns one training step."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from benchmarks.timing import DEVICE
+
+N3 = 0.05
+
+
+def _edges(entities: int, relations: int, batch: int) -> list[Tensor]:
+    return [torch.randint(size, (batch,), device=DEVICE) for size in (entities, 2 * relations, entities)]
+
+
+def _table(rows: int, dim: int) -> Tensor:
+    return (torch.randn(rows, dim, device=DEVICE) * 1e-3).requires_grad_()
+
+
+def complex_n3_loss(states: Tensor, relations: Tensor, edges: list[Tensor]) -> Tensor:
+    heads, rel, tails = states[edges[0]], relations[edges[1]], states[edges[2]]
+    (a, b), (c, d) = heads.chunk(2, 1), rel.chunk(2, 1)
+    scores = torch.cat([a * c - b * d, a * d + b * c], 1) @ states.T
+    cubes = sum(
+        (real**2 + imaginary**2).pow(1.5).sum()
+        for real, imaginary in (each.chunk(2, 1) for each in (heads, rel, tails))
+    )
+    return F.cross_entropy(scores, edges[2], reduction="sum") + N3 * cubes
+
+
+def dense_layer(entities: int, relations: int, dim: int, batch: int) -> Callable[[], None]:
+    """The ReFactor layer with dense scores, and R trained by autograd through it, as its authors' demo trains."""
+    states, weights = _table(entities, dim).detach(), _table(2 * relations, dim)
+    squares, optimizer = torch.zeros_like(states), torch.optim.Adagrad([weights], 0.1)
+
+    def step() -> None:
+        edges, x = _edges(entities, relations, batch), states.clone().requires_grad_()
+        message = -torch.autograd.grad(complex_n3_loss(x, weights, edges), x, create_graph=True)[0]
+        squares.add_(message.detach() ** 2)
+        output = states + 0.1 * message / (squares.sqrt() + 1e-10)
+        optimizer.zero_grad()
+        complex_n3_loss(output, weights, edges).backward(inputs=[weights])
+        optimizer.step()
+        states.copy_(output.detach())
+
+    return step
+
+
+def autograd_trainer(entities: int, relations: int, dim: int, batch: int, bf16: bool = False) -> Callable[[], None]:
+    """ComplEx-N3 with torch's Adagrad: the usual research code."""
+    states, weights = _table(entities, dim), _table(2 * relations, dim)
+    optimizer = torch.optim.Adagrad([states, weights], 0.1)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=bf16):
+            loss = complex_n3_loss(states, weights, _edges(entities, relations, batch))
+        (loss / batch).backward()
+        optimizer.step()
+
+    return step
+
+
+def three_products(entities: int, dim: int, batch: int, dtype: torch.dtype) -> Callable[[], None]:
+    """q Xᵀ, Z X and Zᵀ q by torch.mm, and nothing else."""
+    q, states, z = (
+        torch.randn(*shape, device=DEVICE, dtype=dtype) for shape in ((batch, dim), (entities, dim), (batch, entities))
+    )
+    outputs = [torch.empty_like(each) for each in (z, q, states)]
+
+    def step() -> None:
+        for (a, b), out in zip(((q, states.T), (z, states), (z.T, q)), outputs, strict=True):
+            torch.mm(a, b, out=out)
+
+    return step

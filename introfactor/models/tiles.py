@@ -1,0 +1,21 @@
+"""How many logits of the ReFactor step exist at once. It needs no torch, so that a plan can ask."""
+
+import math
+
+TILE_BYTES = {"cpu": 2**25 - 2**20, "cuda": 2**30}
+"""Above 32 MiB, the C library would map and zero each CPU tile anew."""
+
+_MIN_QUERIES = 128
+
+
+def tile_shape(queries: int, candidates: int, dim: int, area: int, most_queries: int | None) -> tuple[int, int]:
+    """Queries and candidates of a tile of at most `area` logits.
+
+    It spans all candidates if enough queries then fit to keep the products efficient. Otherwise the candidates are cut
+    into blocks, whose rows and gradients must also be small beside the tile.
+    """
+    fit = area // max(candidates, 1)
+    whole_rows = fit >= _MIN_QUERIES
+    most = max(1, min(fit if whole_rows else math.isqrt(area), most_queries or queries))
+    size = max(1, math.ceil(queries / max(1, math.ceil(queries / most))))
+    return size, max(1, candidates if whole_rows else area // max(size, 4 * dim))
