@@ -78,9 +78,10 @@ def test_deepspeed_and_torchrun_continue_the_same_run(settings, local_run, tmp_p
 def kill_at(moment, train, run_dir):
     """SIGKILL one rank or all, at a seeded point of a step or a save. Returns whether a save was cut short."""
     draw = random.Random(moment)
+    leftovers = set(run_dir.glob("checkpoints/.*"))
 
     def unfinished_saves():
-        return set(run_dir.glob("checkpoints/.*"))
+        return set(run_dir.glob("checkpoints/.*")) - leftovers
 
     with started(*train) as parent:
         past(run_dir, last_step(run_dir) + draw.randint(1, 3), lambda: parent.poll() is not None)
