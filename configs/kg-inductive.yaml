@@ -8,4 +8,4 @@ model:
 train:
   epochs: 36
   batch_size: 1024
-  learning_rate: 0.5
+  learning_rate: 0.3

@@ -18,7 +18,8 @@ def with_penalty(config: KGConfig, graph: Graph) -> KGConfig:
     if config.model.n3 is not None:
         return config
     pairs_a_triple = graph.num_entities**2 / len(graph.triples("train"))
-    n3 = round(min(max(0.001 * math.sqrt(pairs_a_triple), 0.003), 0.05), 3)
+    factor = 0.002 if config.model.layers else 0.001
+    n3 = round(min(max(factor * math.sqrt(pairs_a_triple), 0.003), 0.05), 3)
     return config.model_copy(update={"model": config.model.model_copy(update={"n3": n3})})
 
 
