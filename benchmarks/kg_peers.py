@@ -1,6 +1,7 @@
 """What people would otherwise train a factorisation model with. Each function returns one training step."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -75,3 +76,51 @@ def three_products(entities: int, dim: int, batch: int, dtype: torch.dtype) -> C
             torch.mm(a, b, out=out)
 
     return step
+
+
+def pykeen_model(entities: int, relations: int, dim: int) -> tuple[Any, Any]:
+    """PyKEEN's ComplEx with N3 and cross-entropy, and random triples for it. Its dimension counts complex numbers."""
+    from pykeen.models import ComplEx
+    from pykeen.triples import CoreTriplesFactory
+
+    triples = torch.stack([torch.randint(size, (50_000,)) for size in (entities, relations, entities)], 1)
+    factory = CoreTriplesFactory(triples, entities, relations, create_inverse_triples=True)
+    n3 = {"regularizer": "PowerSum", "regularizer_kwargs": {"p": 3.0, "weight": N3}}
+    return ComplEx(triples_factory=factory, embedding_dim=dim // 2, loss="crossentropy", random_seed=0, **n3).to(
+        DEVICE
+    ), factory
+
+
+def pykeen_trainer(
+    entities: int, relations: int, dim: int, batch: int, negatives: int | None = None
+) -> Callable[[], None]:
+    """The body of PyKEEN's training loops, without their data loaders."""
+    model, _ = pykeen_model(entities, relations, dim)
+    optimizer = torch.optim.Adagrad(model.parameters(), 0.1)
+
+    def step() -> None:
+        heads, edge_type, tails = _edges(entities, relations, batch)
+        queries = torch.stack([heads, edge_type // 2], 1)
+        if negatives:
+            sample = torch.randint(entities, (batch, negatives), device=DEVICE)
+            scores, tails = (
+                model.score_t(queries, tails=torch.cat([tails[:, None], sample], 1)),
+                torch.zeros_like(tails),
+            )
+        else:
+            scores = model.score_t(queries)
+        optimizer.zero_grad()
+        (F.cross_entropy(scores, tails) + model.collect_regularization_term()).backward()
+        optimizer.step()
+        model.post_parameter_update()
+
+    return step
+
+
+def pykeen_evaluation(entities: int, relations: int, dim: int, batch: int) -> Callable[[], None]:
+    """Filtered ranking of `batch` triples in both directions, twice over."""
+    from pykeen.evaluation import RankBasedEvaluator
+
+    model, factory = pykeen_model(entities, relations, dim)
+    evaluator, known = RankBasedEvaluator(metrics=["mrr"], add_defaults=False), factory.mapped_triples
+    return lambda: evaluator.evaluate(model, known[: 2 * batch], batch, additional_filter_triples=known, use_tqdm=False)

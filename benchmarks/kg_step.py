@@ -1,12 +1,13 @@
 """A step of the ReFactor GNN through the command, on generated graphs, beside its peers."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 
 from benchmarks import kg_peers
 from benchmarks.data_preparation import write_graph
-from benchmarks.timing import DEVICE, seconds, show, step_line
+from benchmarks.timing import DEVICE, metrics, seconds, show, step_line, training
 
 FB15K_237 = 14_541, 237, 272_115
 """Entities, relations and triples."""
@@ -55,9 +56,28 @@ def on_gpu(folder: Path) -> None:
     beside_peers(folder, FB15K_237, 256, 1024, every=200)
 
 
+def beside_pykeen(folder: Path) -> None:
+    """Queries a second, with PyKEEN at the best of several batch sizes."""
+    if find_spec("pykeen") is None:
+        print("PyKEEN is not installed, so its rows are left out: pip install pykeen")
+        return
+    path, shape = graph(folder, *FB15K_237), (*FB15K_237[:2], 256)
+    for negatives in (None, 1024):
+        peer = max(batch / seconds(kg_peers.pykeen_trainer(*shape, batch, negatives)) for batch in (8, 32, 128))
+        own = 1024 / our_step(path, 256, 1024, f"model.negatives={negatives or 'all'}")
+        show(f"kg step, {negatives or 'all'} candidates", queries_a_second=own, times_PyKEEN=own / peer)
+    peer = max(4 * batch / seconds(kg_peers.pykeen_evaluation(*shape, batch)) for batch in (8, 32, 128))
+    with training("kg", [f"data.path={path}", "model.dim=256", "train.steps=1"]) as (process, run):
+        process.wait()
+        line = metrics(run)[-1]
+    own = line["valid_queries"] / line["seconds"]
+    show("filtered evaluation", queries_a_second=own, times_PyKEEN=own / peer)
+
+
 def main(folder: Path) -> None:
     if DEVICE.type == "cuda":
         on_gpu(folder)
     else:
         beside_peers(folder, FB15K_237, 256, 1024, every=10)
         beside_peers(folder, (3000, 20, 40_000), 400, 500, every=30)
+        beside_pykeen(folder)

@@ -15,10 +15,10 @@ commands = typer.Typer()
 @commands.command()
 def prepare(source: ConfigSource, overrides: Overrides = None) -> None:
     """Read the data into the cache, report what it holds, and print its folder."""
-    from introfactor import data
     from introfactor.config import load_config
+    from introfactor.tasks import preparation
 
-    print(data.prepare(load_config(source, overrides or ())).folder)
+    print(preparation.prepare(load_config(source, overrides or ())).folder)
 
 
 @commands.command()

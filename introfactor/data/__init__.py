@@ -2,6 +2,6 @@
 
 from introfactor.data.corpus import Corpus
 from introfactor.data.graph import Graph
-from introfactor.data.preparation import pin_source, prepare, prepare_corpus, prepare_graph
+from introfactor.data.preparation import pin_source, prepare_corpus, prepare_graph
 
-__all__ = ["Corpus", "Graph", "pin_source", "prepare", "prepare_corpus", "prepare_graph"]
+__all__ = ["Corpus", "Graph", "pin_source", "prepare_corpus", "prepare_graph"]

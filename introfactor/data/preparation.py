@@ -18,7 +18,6 @@ from introfactor.data.tokenizer_sources import locate_tokenizer, tokenizer_files
 from introfactor.errors import UserError
 
 if TYPE_CHECKING:
-    from introfactor.config import Config
     from introfactor.config.data import DataSettings, GraphData, TextData
 
 Data = TypeVar("Data", bound="DataSettings")
@@ -26,12 +25,6 @@ Prepared = TypeVar("Prepared", Graph, Corpus)
 
 # Part of every cache key. Raise it when the same files and settings would be prepared differently.
 _REVISION = 1
-
-
-def prepare(config: Config) -> Graph | Corpus:
-    if config.task == "kg":
-        return prepare_graph(config.data, config.cache_dir)
-    return prepare_corpus(config.data, config.cache_dir)
 
 
 def prepare_graph(

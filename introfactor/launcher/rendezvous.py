@@ -77,7 +77,7 @@ def _open_over_mpi(size: int, timeout: float) -> dist.Store:
         from mpi4py.MPI import COMM_WORLD
     except ImportError:
         raise UserError(
-            "under mpirun the ranks find each other with mpi4py: pip install 'introfactor[mpi]', or give every rank "
+            "under mpirun the ranks find each other with mpi4py: pip install mpi4py, or give every rank "
             "MASTER_ADDR and MASTER_PORT."
         ) from None
     if COMM_WORLD.size != size:

@@ -29,9 +29,9 @@ def submit(config: Config, layout: Layout, dry_run: bool) -> None:
         print(scripts["train"], end="")
         return
     slurm.ask("sbatch", "--version")  # before a download, find out whether this is a cluster at all
-    from introfactor.data import pin_source
+    from introfactor.tasks.preparation import download
 
-    config = config.model_copy(update={"data": pin_source(config.data, config.cache_dir)})
+    config = download(config)
     run.check_resumable(config)
     progress = run.progress() if run.exists() else None
     if progress and progress.state == "finished" and run.config().train == config.train:

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from .group import wide
+
 aten = torch.ops.aten
 
 
@@ -24,13 +26,16 @@ class Kernel:
 
 
 class Cpu(Kernel):
+    """Always in at least float32: on AVX-512 its bf16 backward pass is five times slower."""
+
     def forward(self, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> tuple[Tensor, Tensor]:
-        return aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, 0.0, causal)
+        return aten._scaled_dot_product_flash_attention_for_cpu(*map(wide, (q, k, v)), 0.0, causal)
 
     def backward(
         self, grad: Tensor, q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor, causal: bool
     ) -> tuple[Tensor, ...]:
-        return aten._scaled_dot_product_flash_attention_for_cpu_backward(grad, q, k, v, out, lse, 0.0, causal)
+        inputs = map(wide, (grad, q, k, v, out))
+        return aten._scaled_dot_product_flash_attention_for_cpu_backward(*inputs, lse, 0.0, causal)
 
 
 class Cudnn(Kernel):

@@ -73,7 +73,9 @@ class TiledSoftmax:
         for start, block in self._blocks:
             block = block.to(q.device, dtype)
             weights, top = self._last = self._weights(start, block)
-            total = weights.sum(1, dtype=q.dtype)
+            # To sum bf16 in float32, a CPU first copies it, so it gets a few rows at a time.
+            parts = weights.split(max(1, 2**18 // len(block))) if weights.is_cpu and dtype != q.dtype else [weights]
+            total = torch.cat([part.sum(1, dtype=q.dtype) for part in parts])
             lse = top + total.log()
             self.mean = self.mean.lerp(dot(weights, block.T) / total[:, None], (lse - self.lse).sigmoid()[:, None])
             self.lse = torch.logaddexp(self.lse, lse)
@@ -82,7 +84,8 @@ class TiledSoftmax:
         """exp(logits − top) and top, each query's largest logit."""
         logits = dot(self._q, block)
         column = (self._own - start).clamp(0, len(block) - 1)
-        logits.scatter_add_(1, column[:, None], ((column + start == self._own) * _LEFT_OUT)[:, None].to(logits.dtype))
+        place = torch.arange(len(column), device=column.device), column
+        logits[place] = logits[place].masked_fill(column + start == self._own, _LEFT_OUT)
         top = logits.detach().amax(1)
         return logits.sub_(top[:, None]).exp2_(), top.to(self._wide_q) / _LOG2_E
 

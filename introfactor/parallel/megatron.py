@@ -110,6 +110,7 @@ class MegatronSplit(Ranks, Split):
 def initialized_group(size: int) -> dist.ProcessGroup:
     """Megatron's own tensor-parallel group, set up here unless the calling script has done so."""
     if not parallel_state.model_parallel_is_initialized():
+        parallel_state.destroy_global_memory_buffer()  # It refuses to start if a sequence-parallel split made one.
         parallel_state.initialize_model_parallel(tensor_model_parallel_size=size)
     group: dist.ProcessGroup = parallel_state.get_tensor_model_parallel_group()
     if group.size() != size:

@@ -67,7 +67,8 @@ class Engine:
         engine, losses, norm = self._engine, [], None
         for inputs in micro_batches:
             loss = engine(*inputs)
-            engine.backward(loss, scale_wrt_gas=False)
+            # It divides by the number of micro-batches, and for some optimisers even with scale_wrt_gas=False.
+            engine.backward(loss * len(micro_batches))
             losses.append(loss.detach())
             if self._task.needs.layout is None and engine.is_gradient_accumulation_boundary():
                 norm = torch.cat([parameter.grad.flatten() for parameter in self.model.parameters()]).norm()  # type: ignore[union-attr]

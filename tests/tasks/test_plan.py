@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 from introfactor.cli import app
 from introfactor.config import load_config
 from introfactor.config.loading import RECIPES
-from introfactor.data import prepare
 from introfactor.errors import UserError
 from introfactor.tasks import plan as planning
+from introfactor.tasks.preparation import prepare
 
 GPT2 = "--vocab-size 50257"
 LARGE_GRAPH = "--entities 200000000 --relations 800 --triples 1000000000"

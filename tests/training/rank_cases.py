@@ -1,8 +1,10 @@
 """Cases that look inside the ranks. Each returns errors against the float64 definitions, or what it saw."""
 
+import errno
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import torch
 from torch.nn import functional as F
 
@@ -15,6 +17,7 @@ from introfactor.models.softmax import Tiling
 from introfactor.models.split import placement_of
 from introfactor.parallel.megatron import MegatronSplit
 from introfactor.parallel.routes import Gather
+from introfactor.runs import checkpoints
 from introfactor.tasks.kg.batches import Queries, SampledBatch, WholeBatch
 from introfactor.tasks.kg.caches import Caches
 from introfactor.tasks.lm.task import architecture
@@ -22,6 +25,7 @@ from introfactor.tasks.task import build_task
 from introfactor.training.engine import Engine
 from introfactor.training.prefetch import prefetched
 from tests import oracles
+from tests.ranks import train_recipe
 
 
 def own_part(whole, placement):
@@ -148,3 +152,31 @@ def sharded_step(world, seed, entities, edge_count, negatives, settings):
     gradient = torch.autograd.grad(oracles.graph_loss(scored, relations, edges, *loss_settings), relations)[0]
     expected = [oracles.cross_entropy(scored, relations, edges, model.score, sample), gradient, *after]
     return max((a.cpu() - b).abs().max().item() for a, b in zip(found, expected, strict=False))
+
+
+def train_with_fault(world, recipe, overrides, fault):
+    """Train while the last rank alone meets a fault, between the checkpoints of steps 4 and 8."""
+    step_of, save_file = Engine.step, checkpoints.save_file
+    count = 0
+
+    def step(engine, batch, rate):
+        nonlocal count
+        count += 1
+        if fault == "loss" and count == 6:
+            for parameter in engine.model.parameters():
+                parameter.data.fill_(torch.nan)
+        result = step_of(engine, batch, rate)
+        if fault == "cache" and count == 8:
+            engine._task.caches.squares.shard[0, 0] = torch.inf
+        return result
+
+    def save(tensors, path):
+        if fault == "disk" and count > 4:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save_file(tensors, path)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if world.rank == world.size - 1:
+            patch.setattr(Engine, "step", step)
+            patch.setattr(checkpoints, "save_file", save)
+        return train_recipe(world, recipe, overrides)

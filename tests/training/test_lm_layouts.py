@@ -6,9 +6,9 @@ from torch.nn import functional as F
 
 from introfactor import load
 from introfactor.config import load_config
-from introfactor.data import prepare
 from introfactor.models.initial import start_lm_parameter
 from introfactor.models.split import Placement
+from introfactor.tasks.preparation import prepare
 from tests import oracles
 from tests.comparing import assert_identical, assert_matches, lines, tensors
 from tests.ranks import Runs
@@ -25,12 +25,13 @@ ZERO = [f"parallel.zero_stage={stage}" for stage in range(4)]
 
 MODELS = {
     "plain": "",
-    "grouped and tied": "model.kv_heads=2 model.tie_embeddings=true model.paths=2",
+    "grouped and tied": "model.kv_heads=2 model.tie_embeddings=true model.paths=4",
     "standard, unclipped": "model.attention=standard train.clip=0",
     "longer": "train.steps=15",
 }
 LAYOUTS = [
     (1, "plain", MICRO),
+    (1, "plain", f"{ZERO[0]} {MICRO}"),
     (1, "plain", f"{ZERO[3]} {OFFLOAD}"),
     (2, "plain", TP),
     (2, "plain", SP),
@@ -56,7 +57,11 @@ MOVES = [
     (f"{ZERO[3]} {OFFLOAD}", ZERO[0]),
 ]
 RESUMES = [ZERO[1], f"{ZERO[3]} {MICRO}", f"{BF16} {MICRO}"]
-SPLIT_DECODERS = [(50_257, False, {}), (30, True, {"kv_heads": 2, "tie_embeddings": True}), (300, True, {"paths": 1})]
+SPLIT_DECODERS = [
+    (50_257, False, {}),
+    (30, True, {"kv_heads": 2, "tie_embeddings": True, "paths": 2}),
+    (300, True, {"paths": 1}),
+]
 
 
 @pytest.fixture(scope="module")

@@ -58,7 +58,10 @@ def estimate(
     if not negatives:
         # The unrolled gradient keeps the first round's messages, their scale, the output, and gradients of these.
         tables["messages"] = (7 if model.gradient == "unrolled" else 1) * shard * row
-    memory = {} if on_gpu and config.cache.device == "cpu" else tables
+    if model.layers:
+        # Validation by inference: X, G and messages for each of two starts, and their results side by side.
+        tables["inference"] = 8 * shard * row
+    memory, host_memory = ({}, tables) if on_gpu and config.cache.device == "cpu" else (tables, {})
     memory |= {"relations": 3 * 4 * relations, "batch": _BATCH_TENSORS * queries * row, "tile": tile * (itemsize + 4)}
     if on_gpu and itemsize == 2 and not negatives and config.cache.device != "cpu":
         memory["candidates_in_bf16"] = shard * row // 2
@@ -70,6 +73,7 @@ def estimate(
         "flops_per_step": 2 * products * batch * (negatives or num_entities) * model.dim,
         "steps": train.steps or math.ceil((train.epochs or 1) * math.ceil(num_triples / math.ceil(batch / 2))),
         "memory": memory,
+        "host_memory": host_memory,
         "disk": {
             # The triples, an index of both directions, and about 40 bytes of label and partition an entity.
             "prepared_data": 28 * num_triples + 40 * num_entities,

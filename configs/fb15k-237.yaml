@@ -1,0 +1,13 @@
+# 14,541 entities of Freebase (Toutanova & Chen 2015).
+task: kg
+data:
+  path: fb15k-237
+model:
+  dim: 512
+  negatives: 1024
+  n3: 0.05
+  relation_prediction: 4
+train:
+  epochs: 8
+  batch_size: 1024
+  eval_every: 532
