@@ -78,10 +78,8 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Predict a graph's missing heads or tails, or score triples."""
-    is_whole = bool(relation and (head or tail))
-    if [bool(head or relation or tail), bool(queries), bool(triples)].count(True) != 1 or not (
-        is_whole or queries or triples
-    ):
+    forms = [head or relation or tail, queries, triples]
+    if sum(map(bool, forms)) != 1 or bool(relation) != bool(head or tail):
         raise UserError("Give one of: --relation with --head or --tail; --queries FILE; --triples FILE.")
     is_scoring = triples or (head and tail)
     if is_scoring and (top or candidates or include_known):

@@ -18,7 +18,7 @@ class Encoder:
         try:
             import transformers
         except ImportError:
-            raise UserError("features.text needs transformers: pip install 'introfactor[hf]'.") from None
+            raise UserError("features.text needs transformers: pip install transformers.") from None
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:

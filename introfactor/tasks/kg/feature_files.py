@@ -47,7 +47,7 @@ def write_features(folder: Path, config: KGConfig, graph: Graph, fingerprint: st
         rows = _from_npz(path, graph, scratch)
     else:
         raise UserError(f"{path}: vectors are read from .parquet and .npz files. For text, set features.text instead.")
-    out, count, squares = None, 0, 0.0
+    out, is_missing, squares = None, np.ones(graph.num_entities, bool), 0.0
     for ids, vectors in rows:
         with np.errstate(over="ignore"):
             vectors = vectors.astype(np.float32)
@@ -57,13 +57,16 @@ def write_features(folder: Path, config: KGConfig, graph: Graph, fingerprint: st
         if not (is_finite := np.isfinite(vectors).all(1)).all():
             [label] = graph.entity_labels(ids[~is_finite][:1])
             raise UserError(f"{path}: the vector of {label} has a missing or infinite value. Mend or remove its row.")
-        out[ids], count, squares = vectors, count + len(ids), squares + np.square(vectors, dtype=np.float64).sum()
+        out[ids], is_missing[ids] = vectors, False
+        squares += np.square(vectors, dtype=np.float64).sum()
     if out is None or not squares:
         raise UserError(f"{path}: all vectors of the graph's entities are zero. Give other features.")
     out.flush()
     shutil.rmtree(scratch, ignore_errors=True)
-    rms = math.sqrt(squares / (count * out.shape[1]))
-    write_manifest(folder / MANIFEST, FORMAT, fingerprint=fingerprint, rms=rms, missing=graph.num_entities - count)
+    missing = np.flatnonzero(is_missing)
+    rms = math.sqrt(squares / ((len(out) - len(missing)) * out.shape[1]))
+    findings = {"rms": rms, "missing": len(missing), "example": "".join(graph.entity_labels(missing[:1]))}
+    write_manifest(folder / MANIFEST, FORMAT, fingerprint=fingerprint, **findings)
 
 
 def _entity_ids(path: Path, labels: pa.Array | pa.ChunkedArray, graph: Graph) -> np.ndarray:

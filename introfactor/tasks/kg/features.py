@@ -25,6 +25,8 @@ class Features:
         """Of the source and not of the vectors, since an encoder rounds differently on another machine."""
         self.rms: float = manifest["rms"]
         self.missing: int = manifest["missing"]
+        self.example: str = manifest["example"]
+        """The label of one of the `missing` entities."""
         self.vectors = map_array(folder / VECTORS)
         """float32 [entities, width]; zeros where the source has no row."""
         self.width: int = self.vectors.shape[1]
@@ -60,8 +62,9 @@ def prepare_features(config: KGConfig, graph: Graph) -> Features | None:
         write_features(folder, config, graph, fingerprint)
 
     features = Features(cached(config.cache_dir / "features" / fingerprint, build))
-    missing = f"; {features.missing:,} entities have none, and start from noise" * (features.missing > 0)
-    say(f"{source}: {features.width:,} features an entity{missing}")
+    say(f"{source}: {features.width:,} features an entity")
+    if features.missing:
+        say(f"  Entities without any, which start from noise: {features.missing:,}, such as {features.example}")
     return features
 
 

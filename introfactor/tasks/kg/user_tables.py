@@ -18,7 +18,7 @@ def read_batches(path: Path, wanted: Wanted, encoding: str, delimiter: str | Non
     """A column of text for each role, with null where a field is empty."""
     with tempfile.TemporaryDirectory() as scratch:
         if not (table := open_table(path, wanted, encoding, delimiter, Path(scratch))):
-            raise UserError(f"{path} is empty. Give a row of {', '.join(wanted.names)} on each line.")
+            raise UserError(f"{path} is empty. Give one row a line, with the columns: {', '.join(wanted.names)}.")
         with database(Path(scratch), [table]) as connection:
             connection.execute("SET preserve_insertion_order = true")
             # Stored first, because a fault met while streaming would arrive as Arrow's error and not as DuckDB's.

@@ -50,7 +50,7 @@ def test_vectors_are_matched_by_label(made_model, tmp_path, monkeypatch, capsys,
     monkeypatch.setattr(feature_files, "_ROWS_AT_ONCE", 7)
     features = prepared(made_model, tmp_path, f"features.path={write(tmp_path / name, **columns)}")
     assert np.array_equal(features.vectors, in_order(LABELS))
-    assert "1 entities have none" in capsys.readouterr().err
+    assert "start from noise: 1, such as [red]" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
