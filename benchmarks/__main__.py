@@ -13,6 +13,7 @@ import typer
 
 from benchmarks import ablation, attention, commands, kg_step, large_graph, lm_step
 from benchmarks.timing import DEVICE
+from introfactor.training.allocator import keep_freed_memory
 
 app = typer.Typer(help=__doc__, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -22,6 +23,7 @@ def scratch() -> Iterator[Path]:
     """A folder for generated data, which is also the cache."""
     hardware = torch.cuda.get_device_name() if DEVICE.type == "cuda" else platform.machine()
     print(f"{hardware}, {torch.get_num_threads()} thread(s), torch {torch.__version__}")
+    keep_freed_memory()  # As training does, so that the peers have the same allocator.
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_CACHE_HOME"] = folder
         yield Path(folder)

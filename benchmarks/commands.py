@@ -14,7 +14,8 @@ def two_ranks(folder: Path) -> None:
     one, two = (our_step(path, 256, 1024, thread, ranks=ranks) for ranks in (1, 2))
     show("kg, 2 ranks of one thread", ms=two * 1e3, times_one_rank=one / two)
 
-    settings = f"data.path=demo:python-docs model.dim=1024 model.heads=16 model.layers=1 model.context=1024 train.batch_size=4 {thread}"
+    model = "model.dim=1024 model.heads=16 model.layers=1 model.context=1024"
+    settings = f"data.path=demo:python-docs {model} train.batch_size=4 {thread}"
     one = step_line("lm", settings.split(), every=1, lines=3)["seconds"]
     for name, size in (("DP", 1), ("TP", 2)):
         two = step_line("lm", [*settings.split(), f"parallel.model_parallel_size={size}"], every=1, lines=3, ranks=2)[

@@ -55,7 +55,8 @@ def memory(path: Path, entities: int, negatives: int | str, steps: int, queries:
     peak, seconds, lines = watched_run(settings)
     share, used = 2 * entities * DIM * 4 / RANKS, peak - empty
     show(
-        f"{entities:,} entities, negatives {negatives}, {steps} steps, {lines[-1]['valid_queries']:,} queries ranked, saved",
+        f"{entities:,} entities, negatives {negatives}, {steps} steps, ranked and saved",
+        queries=lines[-1]["valid_queries"],
         seconds=seconds,
         ranking_seconds=lines[-1]["seconds"],
         peak_GB=used / 1e9,

@@ -3,11 +3,12 @@ task: kg
 data:
   path: fb15k-237
 model:
-  dim: 512
-  negatives: 1024
+  dim: 1024
+  negatives: 2048
   n3: 0.05
-  relation_prediction: 4
+  relation_prediction: 1
 train:
-  epochs: 8
+  epochs: 30
   batch_size: 1024
-  eval_every: 532
+  eval_every: 1596
+  checkpoint_every: 1596

@@ -4,9 +4,9 @@ data:
   path: wn18rr
 model:
   dim: 512
-  negatives: 1024
+  negatives: 4096
   n3: 0.1
 train:
-  epochs: 30
+  epochs: 25
   batch_size: 1024
   eval_every: 850

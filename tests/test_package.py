@@ -11,7 +11,10 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 # Each part may import those after it.
-ORDER = "__main__ cli __init__ launcher training layers tasks runs graph_partition data parallel models config seeded console errors".split()  # noqa: SIM905
+ORDER = [
+    *("__main__", "cli", "__init__", "launcher", "training", "layers", "tasks", "runs", "graph_partition", "data"),
+    *("parallel", "models", "config", "seeded", "console", "errors"),
+]
 ONLY_IN = {"deepspeed": {"training", "launcher"}, "megatron": {"parallel"}, "torch_geometric": {"layers"}}
 
 

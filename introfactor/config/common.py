@@ -37,7 +37,7 @@ class TrainSettings(Section):
     patience: PositiveInt | None = None
     """Stop after this many validations in a row without a new best."""
     checkpoint_every: PositiveInt = 1000
-    """Steps between checkpoints. A new best, a stop and the last step are saved as well."""
+    """Steps between checkpoints. A stop saves too, and so does each validation, before it starts."""
     keep_last: PositiveInt = 2
     """How many of the newest checkpoints to keep, besides the best."""
     keep_steps: tuple[PositiveInt, ...] = ()

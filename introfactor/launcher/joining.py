@@ -73,11 +73,9 @@ def join_if_launched(settings: LaunchSettings | None = None) -> Iterator[World]:
         with join(settings) as world:
             yield world
         return
-    import torch
-
     from introfactor.parallel.world import World
 
-    yield World(device=torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu"))
+    yield World.alone()
 
 
 def _form_world(store: Store, placement: Placement, settings: LaunchSettings) -> World:
@@ -111,7 +109,7 @@ def _form_world(store: Store, placement: Placement, settings: LaunchSettings) ->
         torch.cuda.set_device(device)
     if not gpus or settings.backend == "gloo":
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=_HOST_TIMEOUT)
-        return World(rank, size, device)
+        return World(rank, size, device, None, _HOST_TIMEOUT)
     timeout = timedelta(seconds=settings.collective_timeout)
     dist.init_process_group("nccl", store=store, rank=rank, world_size=size, timeout=timeout, device_id=device)
-    return World(rank, size, device, dist.new_group(backend="gloo", timeout=_HOST_TIMEOUT))
+    return World(rank, size, device, dist.new_group(backend="gloo", timeout=_HOST_TIMEOUT), timeout)

@@ -98,9 +98,11 @@ class Introspective(Attention):
         split = self.split
         x = split.enter(x)
         outputs, squares = self.measure(self.qkv(x), rel_pos, attn_mask, is_causal, remember)
-        w, alpha = split.shared(wide(torch.cat([self.w, self.alpha]))).split([self.paths, 1])
+        mixing = split.shared(wide(torch.cat([self.w, self.alpha])))
         own_channels = x.chunk(split.size, dim=-1)[split.rank]
-        mixed, squares = self.mix(outputs, split.total(squares), own_channels, w, alpha)
+        # A copy. Compiled code takes a parameter's alignment from the first block, and ZeRO packs them unaligned.
+        norms = torch.cat([self.path_norms, self.final_norm[None]])
+        mixed, squares = self.mix(outputs, split.total(squares), own_channels, mixing, norms)
         # The final norm's factor is one number a token, so it can wait until Wo has summed over the ranks.
         return self.scale(self.out(mixed), split.leave(squares))
 
@@ -111,13 +113,16 @@ class Introspective(Attention):
         outputs = self.attend(qkv, rel_pos, mask, causal, remember)
         return outputs, torch.stack([_squares(a) for a in outputs])
 
-    def mix(self, outputs: list[Tensor], squares: Tensor, x: Tensor, w: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
+    def mix(
+        self, outputs: list[Tensor], squares: Tensor, x: Tensor, mixing: Tensor, norms: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Σ λ_i · RMSNorm_i(a_i) + α·x times the final norm's weight, and its sum of squares before that weight."""
-        weights = path_weights(w)[:, None] * self.path_norms
+        w, alpha, path_norms, final_norm = mixing[:-1], mixing[-1:], norms[:-1], norms[-1]
+        weights = path_weights(w)[:, None] * path_norms
         mixed = alpha * x
         for a, weight, factor in zip(outputs, weights, self._inverse_rms(squares), strict=True):
             mixed = torch.addcmul(mixed, a * factor, weight)
-        return (mixed * self.final_norm).to(x.dtype), _squares(mixed)
+        return (mixed * final_norm).to(x.dtype), _squares(mixed)
 
     def scale(self, y: Tensor, squares: Tensor) -> Tensor:
         return (y * self._inverse_rms(squares)).to(y.dtype)

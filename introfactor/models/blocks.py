@@ -48,7 +48,9 @@ class _Merged(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, kernel: Kernel, causal: bool, q: Tensor, *blocks: Tensor) -> Tensor:
+    def forward(ctx: Any, kernel: Kernel, causal: bool, *tensors: Tensor) -> Tensor:
+        # Were q named in the signature, torch.compile would miscount the arguments of one block under no_grad.
+        q, *blocks = tensors
         count = len(blocks) // 2
         parts = [kernel.forward(q, blocks[j], blocks[count + j], causal) for j in range(count)]
         out, lse = parts[0]

@@ -52,7 +52,7 @@ class ReFactor:
         r = relations.index_select(0, edge_type)
         q = score.product(heads, r)
         losses, grad_q, miss = contrast(q, tails, candidates, self.tiling, out, factor=-1)
-        to_heads = score.adjoint(grad_q, r).neg().sub_(score.n3_gradient(heads), alpha=penalty)
+        to_heads = score.adjoint(grad_q, r).neg_().sub_(score.n3_gradient(heads), alpha=penalty)
         to_tails = (miss * q).sub_(score.n3_gradient(tails), alpha=penalty)
         grad_r = score.adjoint(grad_q, heads)
         uses = relations.new_zeros(len(relations)).index_add_(0, edge_type, relations.new_ones(len(edge_type)))

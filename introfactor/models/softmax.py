@@ -63,22 +63,25 @@ class Softmax(Protocol):
 class TiledSoftmax:
     """Keeps its probabilities if all candidates fit one tile. Otherwise it computes them twice, a block at a time."""
 
+    lse: Tensor
+    mean: Tensor
+
     def __init__(self, q: Tensor, rows: Tensor, own: Tensor, dtype: torch.dtype, width: int) -> None:
         if not len(rows):
             # One candidate that is always left out, so that this rank too takes part in the backward collectives.
             rows, own = rows.new_zeros(1, q.shape[1]), torch.zeros_like(own)
         self._q, self._own, self._wide_q = (q * _LOG2_E).to(dtype), own, q
         self._blocks = [(start, rows[start : start + width]) for start in range(0, len(rows), width)]
-        self.lse, self.mean = q.new_full((len(q),), _LEFT_OUT), torch.zeros_like(q)
         for start, block in self._blocks:
             block = block.to(q.device, dtype)
             weights, top = self._last = self._weights(start, block)
             # To sum bf16 in float32, a CPU first copies it, so it gets a few rows at a time.
             parts = weights.split(max(1, 2**18 // len(block))) if weights.is_cpu and dtype != q.dtype else [weights]
             total = torch.cat([part.sum(1, dtype=q.dtype) for part in parts])
-            lse = top + total.log()
-            self.mean = self.mean.lerp(dot(weights, block.T) / total[:, None], (lse - self.lse).sigmoid()[:, None])
-            self.lse = torch.logaddexp(self.lse, lse)
+            lse, mean = top + total.log(), dot(weights, block.T).to(q.dtype).div_(total[:, None])
+            if start:
+                lse, mean = torch.logaddexp(self.lse, lse), self.mean.lerp(mean, (lse - self.lse).sigmoid()[:, None])
+            self.lse, self.mean = lse, mean
 
     def _weights(self, start: int, block: Tensor) -> tuple[Tensor, Tensor]:
         """exp(logits − top) and top, each query's largest logit."""

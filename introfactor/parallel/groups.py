@@ -46,10 +46,10 @@ class Layout:
     different heads, and report no error.
     """
 
-    def __init__(self, model_parallel_size: int) -> None:
-        grid = torch.arange(dist.get_world_size()).view(-1, model_parallel_size)
-        self.model = Ranks(dist.new_subgroups_by_enumeration(grid.tolist())[0])
-        self.data = Ranks(dist.new_subgroups_by_enumeration(grid.T.tolist())[0])
+    def __init__(self, world: World, model_parallel_size: int) -> None:
+        grid = torch.arange(world.size).view(-1, model_parallel_size)
+        self.model = Ranks(dist.new_subgroups_by_enumeration(grid.tolist(), world.timeout)[0])
+        self.data = Ranks(dist.new_subgroups_by_enumeration(grid.T.tolist(), world.timeout)[0])
 
     def get_model_parallel_group(self) -> dist.ProcessGroup | None:
         return self.model.process_group

@@ -4,16 +4,12 @@ Every rank knows a step's global batch, so each works out the same routes on the
 then never waits to learn a size, and no ids travel.
 """
 
-import warnings
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-# torch 2.13 renames these two collectives, and torch 2.11 lacks the new names.
-warnings.filterwarnings("ignore", r"`torch\.distributed\.(all_gather_into|reduce_scatter)_tensor` is deprecated")
 
 
 class Owners(Protocol):

@@ -1,7 +1,9 @@
 """The ranks of a job, and what they tell each other about its progress."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -10,6 +12,9 @@ import torch.distributed as dist
 from introfactor.errors import UserError
 
 T = TypeVar("T")
+
+# torch 2.13 renames these two collectives, and torch 2.11 lacks the new names.
+warnings.filterwarnings("ignore", r"`torch\.distributed\.(all_gather_into|reduce_scatter)_tensor` is deprecated")
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class World:
     size: int = 1
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     host_group: dist.ProcessGroup | None = None
+    timeout: timedelta | None = None
+    """Of the default group's collectives. A new group would not inherit it."""
 
     @classmethod
     def alone(cls) -> "World":

@@ -67,7 +67,7 @@ def write(folder: Path, pieces: Iterable[Piece], state: dict[str, Any], world: W
         manifest = {"format": FORMAT, "state": state}
         for key in ("tensors", "files"):
             manifest[key] = {name: entry for listing in listings for name, entry in listing[key].items()}
-        replace_text(draft / "manifest.json", json.dumps({**manifest, "crc32": _text_checksum(manifest)}, indent=1))
+        _write_manifest(draft, manifest)
         draft.rename(folder)
         flush(folder.parent)
 
@@ -78,6 +78,25 @@ def write(folder: Path, pieces: Iterable[Piece], state: dict[str, Any], world: W
     except UserError:
         world.once(lambda: shutil.rmtree(draft, ignore_errors=True))
         raise
+
+
+def replace_state(folder: Path, state: dict[str, Any]) -> None:
+    _write_manifest(folder, {**_read_manifest(folder), "state": state})
+
+
+def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    replace_text(folder / "manifest.json", json.dumps({**manifest, "crc32": _text_checksum(manifest)}, indent=1))
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest: dict[str, Any] = json.loads((folder / "manifest.json").read_bytes())
+        if manifest.pop("crc32") != _text_checksum(manifest):
+            raise ValueError
+    except (OSError, ValueError, KeyError, AttributeError, TypeError):
+        raise Damaged(f"{folder} is damaged: its manifest.json is missing or has changed.") from None
+    check_format(manifest, folder)
+    return manifest
 
 
 def _write_files(folder: Path, pieces: Iterator[Piece], rank: int) -> dict[str, Any]:
@@ -121,14 +140,7 @@ def _write_files(folder: Path, pieces: Iterator[Piece], rank: int) -> dict[str, 
 
 class Checkpoint:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        try:
-            manifest = json.loads((folder / "manifest.json").read_bytes())
-            if manifest.pop("crc32") != _text_checksum(manifest):
-                raise ValueError
-        except (OSError, ValueError, KeyError, AttributeError, TypeError):
-            raise Damaged(f"{folder} is damaged: its manifest.json is missing or has changed.") from None
-        check_format(manifest, folder)
+        self.folder, manifest = folder, _read_manifest(folder)
         self.state: dict[str, Any] = manifest["state"]
         self.shapes = {name: tuple(entry["shape"]) for name, entry in manifest["tensors"].items()}
         self._dims = {name: entry["dim"] for name, entry in manifest["tensors"].items()}

@@ -9,17 +9,17 @@ from introfactor.runs.folder import Run
 
 
 class MetricsLog:
-    """Opening it at `step` drops any later lines, which the resumed run will write again."""
+    """Opening it at `step` drops the lines that the resumed run will write again: those of later steps and, if it is
+    still `validating`, that step's validation."""
 
-    def __init__(self, run: Run, step: int) -> None:
+    def __init__(self, run: Run, step: int, validating: bool) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
         self._path = run.metrics_file
         lines = self._path.read_text(encoding="utf-8").splitlines(keepends=True) if self._path.exists() else []
-        # A kill can cut the last line short.
-        replace_text(
-            self._path, "".join(line for line in lines if line.endswith("}\n") and json.loads(line)["step"] <= step)
-        )
+        whole = [(line, json.loads(line)) for line in lines if line.endswith("}\n")]  # A kill can cut the last short.
+        kept = [line for line, read in whole if read["step"] + (validating and "loss" not in read) <= step]
+        replace_text(self._path, "".join(kept))
         self._file = self._path.open("a", encoding="utf-8", buffering=1)
         self._events = SummaryWriter(str(run.folder / "tensorboard"), purge_step=step + 1, max_queue=1000)
 

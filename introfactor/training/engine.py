@@ -1,9 +1,10 @@
 """The DeepSpeed engine, and its state by parameter. No other file touches DeepSpeed's training side."""
 
+import io
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stdout
 from typing import Any
 
 import torch
@@ -57,7 +58,10 @@ class Engine:
             parameter.data.zero_()  # Padding must be finite.
         optimizer = task.build_optimizer(self.model)
         self._state_names = ("sum",) if isinstance(optimizer, torch.optim.Adagrad) else ("exp_avg", "exp_avg_sq")
-        self._engine = deepspeed.initialize(model=self.model, optimizer=optimizer, config=options, mpu=needs.layout)[0]
+        with redirect_stdout(io.StringIO()):  # One of its optimisers always prints memory reports.
+            self._engine = deepspeed.initialize(
+                model=self.model, optimizer=optimizer, config=options, mpu=needs.layout
+            )[0]
         self._optimizer = self._engine.optimizer.optimizer if needs.zero_stage else optimizer
 
     def step(self, micro_batches: list[tuple[Any, ...]], learning_rate: float) -> Tensor:
@@ -135,10 +139,11 @@ class Engine:
         """Optimisers make their state at their first step, but DeepSpeed's setters need it to exist. So do its
         getters: ZeRO-1 and 2 look for the state after the first parameter group's step, and never again."""
         zero, stage = self._engine.optimizer, self._task.needs.zero_stage
+        fused = self._optimizer.defaults.get("fused")
         held = [parameter for group in self._optimizer.param_groups for parameter in group["params"]]
         for flat in zero.fp32_partitioned_groups_flat if stage == 3 else held:
             self._optimizer.state[flat] = {name: torch.zeros_like(flat) for name in self._state_names}
-            self._optimizer.state[flat]["step"] = torch.tensor(float(step), device=flat.device)
+            self._optimizer.state[flat]["step"] = torch.tensor(float(step), device=flat.device if fused else "cpu")
         for group in self._optimizer.param_groups:
             group["step"] = step  # Where apex's Adam counts.
         if stage in (1, 2):

@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import chain
 
 import torch
@@ -18,6 +18,7 @@ from introfactor.parallel.groups import all_ranks
 from introfactor.parallel.world import World
 from introfactor.runs import Progress, Run, checkpoints, history
 from introfactor.tasks.task import Task, build_task
+from introfactor.training.allocator import keep_freed_memory
 from introfactor.training.engine import Engine
 from introfactor.training.prefetch import prefetched
 from introfactor.training.reporting import Reporter, peak_memory
@@ -33,6 +34,10 @@ class Position:
     best_step: int | None = None
     stale: int = 0
     """Validations since the best."""
+    scores: dict[str, float] = field(default_factory=dict)
+    """Of the latest validation."""
+    validating: bool = False
+    """This step's validation is still to come. It may be long, so the step is saved first, and a stop does not wait."""
 
 
 def train(config: Config, world: World, should_stop: Callable[[], bool] = lambda: False) -> bool:
@@ -69,6 +74,7 @@ class Trainer:
                 say(f"{self.run.folder} is already finished, at step {self.position.step:,}. Raise {longer} to go on.")
             return True
 
+        keep_freed_memory()
         self.engine = Engine(self.task, self.config, self.world)
         if self.checkpoint:
             self.engine.load(self.checkpoint)
@@ -89,7 +95,8 @@ class Trainer:
         return finished
 
     def _is_finished(self) -> bool:
-        return self.position.step >= self.task.steps or self.position.stale >= (self.config.train.patience or math.inf)
+        position, patience = self.position, self.config.train.patience or math.inf
+        return not position.validating and (position.step >= self.task.steps or position.stale >= patience)
 
     def _run_steps(self, should_stop: Callable[[], bool]) -> None:
         settings, position, task = self.config.train, self.position, self.task
@@ -98,6 +105,10 @@ class Trainer:
         # A loss or norm that is not finite stays in this sum, so the host need not look at every step.
         self._health = torch.zeros(2, device=self.world.device)
         self._line_time, self._line_step = time.perf_counter(), position.step
+        if position.validating:
+            self._validate()
+            if self._is_finished():
+                return
         with closing(prefetched(task.batch, steps, self.world.device)) as batches:  # type: ignore[type-var]
             for step, batch in zip(steps, batches, strict=True):
                 stop_vote = self.world.vote(should_stop())
@@ -110,11 +121,13 @@ class Trainer:
                 last, stopping = step == task.steps, stop_vote()
                 if last or step % settings.log_every == 0:
                     self._log(result)
-                improved = (last or step % eval_every == 0) and self._validate()
-                leaving = stopping or self._is_finished()
-                if leaving or improved or step % settings.checkpoint_every == 0 or step in settings.keep_steps:
+                position.validating = last or step % eval_every == 0
+                asked = step % settings.checkpoint_every == 0 or step in settings.keep_steps
+                if asked or stopping or position.validating:
                     self._save()
-                if leaving:
+                if position.validating and not stopping:
+                    self._validate()
+                if stopping or self._is_finished():
                     break
 
     def _check_health(self) -> None:
@@ -137,31 +150,36 @@ class Trainer:
             with self._disk_errors():
                 self.reporter.trained(line, per_step)
 
-    def _validate(self) -> bool:
-        """Whether this step is the best so far."""
-        self._check_health()
+    def _validate(self) -> None:
+        """Validate the step just saved, and add the result to its checkpoint."""
         position, task = self.position, self.task
-        scores = task.validate(self.engine.model)
-        if not scores:
-            return False
-        value = self.world.once(lambda: scores[task.metric])  # One value, so that all ranks decide alike.
-        if not math.isfinite(value):
-            raise UserError(f"The validation {task.metric} at step {position.step:,} is not finite. Nothing was saved.")
-        improved = position.best is None or (value > position.best if task.higher_is_better else value < position.best)
-        position.stale = 0 if improved else position.stale + 1
-        if improved:
-            position.best, position.best_step = value, position.step
-        line = {"step": position.step, **{f"valid_{name}": score for name, score in scores.items()}}
-        line["seconds"], self._line_step = self._seconds_since_line(), position.step
-        self._write(lambda: self.reporter.validated(line, improved))
-        return improved
+        self._line_time, self._line_step = time.perf_counter(), position.step
+        position.scores = self.world.gather(task.validate(self.engine.model))[0]  # So that all ranks decide alike.
+        if position.scores:
+            value, sign = position.scores[task.metric], 1 if task.higher_is_better else -1
+            if not math.isfinite(value):
+                raise UserError(f"The validation {task.metric} at step {position.step:,} is not finite.")
+            improved = position.best is None or sign * value > sign * position.best
+            position.stale = 0 if improved else position.stale + 1
+            if improved:
+                position.best, position.best_step = value, position.step
+            line = {"step": position.step, **{f"valid_{name}": score for name, score in position.scores.items()}}
+            line["seconds"] = self._seconds_since_line()
+            self._write(lambda: self.reporter.validated(line, improved))
+        position.validating = False
+        self._write(lambda: checkpoints.replace_state(self.run.checkpoint_folder(position.step), asdict(position)))
+        self._prune()
 
     def _save(self) -> None:
         self._check_health()
         self._write(lambda: self.reporter.flush())
         own = (checkpoints.Piece(name, *piece) for name, piece in self.task.state().items())
-        folder, settings = self.run.checkpoint_folder(self.position.step), self.config.train
+        folder = self.run.checkpoint_folder(self.position.step)
         checkpoints.write(folder, chain(self.engine.pieces(), own), asdict(self.position), self.world)
+        self._prune()
+
+    def _prune(self) -> None:
+        settings = self.config.train
         self._write(lambda: history.prune(self.run, settings.keep_last, settings.keep_steps))
 
     def _seconds_since_line(self) -> float:
@@ -188,7 +206,7 @@ class Trainer:
         if not run.data_folder.exists():
             self.task.keep_data(run.data_folder)
         history.set_aside_after(run, step)
-        self.reporter = Reporter(run, self._progress("running"))
+        self.reporter = Reporter(run, self._progress("running"), self.position.validating)
         ranks = f"{self.world.size} {self.world.device.type.upper()} rank{'s' * (self.world.size > 1)}"
         self.reporter.say(f"{self.task.summary}, on {ranks}.")
         self.reporter.say(

@@ -25,9 +25,9 @@ def peak_memory(device: torch.device) -> int:
 
 
 class Reporter:
-    def __init__(self, run: Run, progress: Progress) -> None:
+    def __init__(self, run: Run, progress: Progress, validating: bool) -> None:
         self._run, self._progress = run, progress
-        self._metrics = MetricsLog(run, progress.step)
+        self._metrics = MetricsLog(run, progress.step, validating)
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         columns = bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn(), "{task.description}"
         self._bar = bars.Progress(
@@ -55,6 +55,7 @@ class Reporter:
 
     def validated(self, line: dict[str, Any], is_best: bool) -> None:
         self._metrics.write(line)
+        self._metrics.flush()
         name = self._progress.metric
         value = line[f"valid_{name}"]
         if is_best:

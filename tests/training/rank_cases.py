@@ -115,7 +115,7 @@ class GivenOwners:
 
 
 def sharded_step(world, seed, entities, edge_count, negatives, settings):
-    """One float64 step under a random, uneven partition. Returns the largest error in X, G, the loss and R's gradient."""
+    """The largest error in X, G, the loss and R's gradient of a float64 step, under a random, uneven partition."""
     torch.manual_seed(seed)
     model = KGModel(dim=6, n3=0.03, step_size=0.2, **settings)
     owners = GivenOwners(torch.randint(world.size, (entities,)).numpy(), world.size)

@@ -15,7 +15,8 @@ from tests.training import rank_cases
 
 BASE = (
     "data.path=demo:genealogy:101 model.dim=16 model.n3=0.02 model.step_size=0.1 model.relation_prediction=0 "
-    "model.negatives=all train.learning_rate=0.1 train.batch_size=301 train.steps=10 train.log_every=1 train.precision=fp32"
+    "model.negatives=all train.learning_rate=0.1 train.batch_size=301 train.steps=10 "
+    "train.log_every=1 train.precision=fp32"
 )
 METIS, SAMPLED = "parallel.partition=metis", "model.negatives=24"
 MODELS = {

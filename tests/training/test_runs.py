@@ -24,7 +24,7 @@ from tests.training import rank_cases
 
 SMALL = {
     "kg-demo": "data.path=demo:genealogy:60 model.dim=8 train.batch_size=64",
-    "lm-demo": "model.dim=16 model.layers=1 model.context=8 train.batch_size=4 train.eval_tokens=64 train.warmup_steps=2",
+    "lm-demo": "model.dim=16 model.layers=1 model.context=8 train.batch_size=4 train.eval_tokens=64",
 }
 COMMON = "train.steps=12 train.log_every=1 train.checkpoint_every=4 train.precision=fp32 train.compile=false"
 STORED = Path(__file__).parents[1] / "stored_runs"
@@ -50,6 +50,10 @@ def run(tmp_path):
     return Run(tmp_path / "run")
 
 
+def saved(run):
+    return sorted(path.name for path in run.checkpoints_folder.iterdir())
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != "run.json"}
 
@@ -64,7 +68,7 @@ def test_after_a_kill_each_step_is_logged_once(train, run, tmp_path, recipe):
         file.write('{"step": 8, "lo')
     assert train(recipe=recipe) is True
     assert_identical(run.folder, tmp_path / "unbroken")
-    assert sorted(os.listdir(run.checkpoints_folder)) == ["step-00000008", "step-00000012"]
+    assert saved(run) == ["step-00000008", "step-00000012"]
     events = EventAccumulator(str(run.folder / "tensorboard")).Reload().Scalars("loss")
     assert [event.value for event in events] == pytest.approx([line["loss"] for line in lines(run.folder)])
 
@@ -119,6 +123,24 @@ def test_the_newest_the_best_and_the_named_checkpoints_are_kept(train, run, monk
         load(run.folder, 5)
 
 
+@pytest.mark.parametrize("step", [6, 12])
+def test_a_validation_cut_off_by_a_stop_or_a_crash_loses_nothing(train, run, tmp_path, monkeypatch, step):
+    def crash(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    train("train.eval_every=6", name="unbroken")
+    assert train("train.eval_every=6", stop_at=step) is False
+    assert run.checkpoint_steps()[-1] == step and len(lines(run.folder, "valid_mrr")) == step // 6 - 1
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "replace_state", crash)
+        assert "Input/output error" in train("train.eval_every=6")
+    assert train("train.eval_every=6") is True
+    assert_identical(run.folder, tmp_path / "unbroken")
+    found, expected = (lines(folder, "valid_mrr") for folder in (run.folder, tmp_path / "unbroken"))
+    assert [line["step"] for line in found] == [6, 12]
+    assert [line["valid_mrr"] for line in found] == pytest.approx([line["valid_mrr"] for line in expected], abs=1e-3)
+
+
 def test_patience_ends_a_run_and_survives_a_resume(train, run, monkeypatch):
     scores = iter([0.1, 0.5, 0.2, 0.3])
     monkeypatch.setattr(KGTask, "validate", lambda *_: {"mrr": next(scores)})
@@ -163,7 +185,7 @@ def test_a_full_disk_during_a_save_leaves_the_previous_checkpoint(train, run, tm
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints, "save_file", fill_up)
         assert "No space left on device" in train()
-    assert sorted(os.listdir(run.checkpoints_folder)) == ["step-00000004", "step-00000005"]
+    assert saved(run) == ["step-00000004", "step-00000005"]
     assert train() is True
     assert_identical(run.folder, tmp_path / "unbroken")
 
@@ -176,7 +198,7 @@ def test_a_fault_on_one_rank_stops_all_and_poisons_nothing(tmp_path):
     for (recipe, fault), (first, second) in run_on_ranks(2, cases).items():
         run = Run(tmp_path / f"{recipe}-{fault}")
         assert first == second and ("No space left" if fault == "disk" else "finite") in first
-        assert os.listdir(run.checkpoints_folder) == ["step-00000004"] and run.progress().state == "failed"
+        assert saved(run) == ["step-00000004"] and run.progress().state == "failed"
         assert all(tensor.isfinite().all() for tensor in tensors(run.folder).values())
         assert "NaN" not in run.metrics_file.read_text()
 

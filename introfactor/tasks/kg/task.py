@@ -32,7 +32,7 @@ from introfactor.tasks.task import EngineNeeds, Task, uses_bf16, uses_compiler
 STATES, SQUARES, RELATIONS = "states", "states/squares", "relations"
 """The names of X, G and R in a checkpoint."""
 ROUNDS = "rounds"
-"""In the checkpoints of a run whose caches reset: the rounds of inference that did best in the latest validation."""
+"""In the validation scores of a run whose caches reset: the rounds of inference that did best."""
 FEATURES = "features"
 """The folder of the node features, within a run's data."""
 
@@ -103,7 +103,6 @@ class KGTask(Task):
         )
         # The cache of a run that resets is half built at most steps, so such a run is judged by inference.
         self._inference = Rounds(config, graph, self.start, self.owners, world, tiling) if model.layers else None
-        self._rounds = torch.tensor([float(config.inference.rounds)])
         if self._inference:
             self.eval_every = math.ceil(self.steps / _INDUCTIVE_VALIDATIONS)
 
@@ -117,7 +116,8 @@ class KGTask(Task):
         return Relations(2 * self.graph.num_relations, self.config.model.dim, step, self.schedule.batch_size)
 
     def build_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        return torch.optim.Adagrad(model.parameters(), self.config.train.learning_rate, fused=True)
+        fused = self.world.device.type == "cpu"  # On a GPU, torch 2.11's optimiser refuses to be.
+        return torch.optim.Adagrad(model.parameters(), self.config.train.learning_rate, fused=fused)
 
     def start_parameter(self, out: Tensor, name: str, placement: Placement) -> None:
         fill(out, seeded.normal, seeded.stream(self.config.seed, name), STATE_STD, placement)
@@ -151,9 +151,7 @@ class KGTask(Task):
             {**ranking.summarise(ranking.rank(queries, graph.known, embeddings).ranks), ROUNDS: rounds}
             for rounds, embeddings in self._inference.ladder(relations, restarts)
         ]
-        best = max(results, key=lambda scores: np.nan_to_num(scores[self.metric]))
-        self._rounds.fill_(best[ROUNDS])
-        return best
+        return max(results, key=lambda scores: np.nan_to_num(scores[self.metric]))
 
     def keep_data(self, folder: Path) -> None:
         self.graph.copy_to(folder)
@@ -162,8 +160,7 @@ class KGTask(Task):
 
     def state(self) -> dict[str, tuple[Tensor, Placement]]:
         tables = {STATES: self.caches.states, SQUARES: self.caches.squares}
-        caches = {name: (table.shard, table.placement) for name, table in tables.items() if table}
-        return caches | ({ROUNDS: (self._rounds, Placement((1,)))} if self._inference else {})
+        return {name: (table.shard, table.placement) for name, table in tables.items() if table}
 
     def report(self, step: int, seconds_per_step: float, read_parameter: Callable[[str], Tensor]) -> dict[str, Any]:
         epoch = step / self.schedule.steps_per_epoch

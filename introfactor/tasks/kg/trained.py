@@ -161,7 +161,7 @@ class TrainedKG:
         config, world, own = self._settings, self.world, self._own_features
         start = Start(config, self.other_features or own, own.rms if own else None)
         inference = Rounds(config, self.graph, start, owners, world, tiling_for(config, world))
-        chosen = int(self.checkpoint.read(ROUNDS)) if ROUNDS in self.checkpoint.shapes else config.inference.rounds
+        chosen = self.checkpoint.state["scores"].get(ROUNDS, config.inference.rounds)
         rounds, restarts = self.rounds or chosen, self.restarts or restart_count(config.inference, self.graph)
         folder = config.cache_dir / "inferred" / inference.fingerprint(relations, rounds, restarts)
         result = inference.empty(relations, restarts)

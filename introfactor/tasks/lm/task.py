@@ -45,7 +45,7 @@ class LMTask(Task):
         model, train, parallel = config.model, config.train, config.parallel
         self.corpus = corpus = world.once(lambda: training_corpus(config))
         self.fingerprint = corpus.fingerprint
-        self.layout = Layout(parallel.model_parallel_size)
+        self.layout = Layout(world, parallel.model_parallel_size)
         self.batches = Batches(corpus, model.context, train.batch_size, train.micro_batch_size, self.layout.data)
         self.tokens_per_step = train.batch_size * model.context
         self.steps = plan.steps(config, corpus.sequences_per_epoch(model.context))

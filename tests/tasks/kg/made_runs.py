@@ -47,9 +47,9 @@ def make_run(root, *settings):
     tensors = {
         name: torch.randn(rows, DIM, generator=generator) for name, rows in (("states", len(LABELS)), ("relations", 6))
     }
-    tensors |= {"rounds": torch.tensor([3.0])} if config.model.layers else {}
+    state = {"step": 1, "best_step": None, "scores": {"rounds": 3} if config.model.layers else {}}
     pieces = [checkpoints.Piece(name, value, Placement(tuple(value.shape))) for name, value in tensors.items()]
-    checkpoints.write(run.checkpoint_folder(1), pieces, {"step": 1, "best_step": None}, World())
+    checkpoints.write(run.checkpoint_folder(1), pieces, state, World())
     return run.folder
 
 
