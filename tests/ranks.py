@@ -18,7 +18,7 @@ from introfactor.launcher import join, start_ranks
 def run_on_ranks(ranks, cases):
     """`cases` maps a name to (function, *arguments); each function is called as function(world, *arguments).
 
-    Returns each case's list of results, one a rank. An exception ends the launch, or the other ranks would wait for ever.
+    Returns each case's list of results, one a rank. An exception ends the launch, since the others would hang.
     """
     calls = {name: (function.__module__, function.__name__, rest) for name, (function, *rest) in cases.items()}
     with tempfile.TemporaryDirectory() as folder:

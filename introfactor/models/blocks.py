@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .flash import Kernel, kernel_for
+from .group import wide
 
 
 def attend(
@@ -26,6 +27,9 @@ def attend(
     if mask is None and (queries == positions or not causal) and (kernel := kernel_for(q, keys[0])):
         return _Merged.apply(kernel, causal, q, *keys, *values)
 
+    dtype, k, v = q.dtype, torch.cat([*keys], 2), torch.cat([*values], 2)
+    if q.is_cpu:
+        q, k, v = wide(q), wide(k), wide(v)  # See `flash.Cpu`.
     if causal:
         past = torch.ones(queries, positions, dtype=torch.bool, device=q.device).tril(positions - queries)
         if mask is None:
@@ -35,8 +39,7 @@ def attend(
     if mask is not None:
         mask = mask if mask.dtype == torch.bool else mask.to(q.dtype)
         mask = torch.cat([mask.expand(*mask.shape[:-1], positions)] * len(keys), dim=-1)
-    grouped = q.shape[1] != keys[0].shape[1]
-    return F.scaled_dot_product_attention(q, torch.cat([*keys], 2), torch.cat([*values], 2), mask, enable_gqa=grouped)
+    return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=q.shape[1] != k.shape[1]).to(dtype)
 
 
 class _Merged(torch.autograd.Function):
