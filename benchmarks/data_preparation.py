@@ -114,17 +114,13 @@ def _own_rate(tokenizer_file: str, path: Path) -> float:
     return tokens / seconds
 
 
-@app.command()
-def graph(entities: Annotated[list[int], typer.Option()], triples_each: int = 10, scratch: Scratch = None) -> None:
-    """Prepare one TSV file, split included; then open it, look an entity up, and partition it for 8 ranks."""
-    for count in entities:
-        with tempfile.TemporaryDirectory(dir=scratch) as name:
-            folder, triples = Path(name), count * triples_each
-            data = GraphData(path=str(write_graph(folder / "graph.tsv", count, triples)))
-            prepared, cost = _alone(prepare_graph, data, folder)
-            _show(work="prepare", entities=count, triples=triples, per_second=int(triples / cost["seconds"]), **cost)
-            _show(work="open and look up", entities=count, **_alone(_look_up, prepared.folder)[1])
-            _show(work="balanced", entities=count, **_alone(partition_graph, prepared, 8, "balanced", folder)[1])
+def time_preparing(path: Path, triples: int, cache_dir: Path) -> None:
+    """Prepare one TSV file, split included; then open it, look an entity up, and partition it for 2 ranks."""
+    prepared, cost = _alone(prepare_graph, GraphData(path=str(path)), cache_dir)
+    count = prepared.num_entities
+    _show(work="prepare", entities=count, triples=triples, per_second=int(triples / cost["seconds"]), **cost)
+    _show(work="open and look up", entities=count, **_alone(_look_up, prepared.folder)[1])
+    _show(work="balanced", entities=count, **_alone(partition_graph, prepared, 2, "balanced", cache_dir)[1])
 
 
 @app.command()

@@ -11,10 +11,11 @@ from typing import Any
 import psutil
 import torch.distributed as dist
 
-from benchmarks.data_preparation import write_graph
+from benchmarks.data_preparation import time_preparing, write_graph
 from benchmarks.kg_step import graph, our_step
 from benchmarks.timing import command, metrics, show, training
 from introfactor.config import load_config
+from introfactor.config.common import default_cache_dir
 from introfactor.launcher import join, start_ranks
 from introfactor.tasks.task import build_task
 from introfactor.training.engine import Engine
@@ -103,9 +104,11 @@ def traffic(path: Path, *settings: str) -> None:
 
 
 def main(folder: Path, entities: int) -> None:
-    small, medium = graph(folder, 10**5, 100, 10**6), graph(folder, 10**6, 100, 2 * 10**6)
+    small, medium = graph(folder, 10**5, 100, 10**6), graph(folder, entities // 10, 100, entities)
     large = graph(folder, entities, 100, 10 * entities)
-    tiny = ["data.path=demo:genealogy:20", "model.dim=2", "train.steps=200", "train.batch_size=2"]
+    time_preparing(medium, entities, default_cache_dir())
+    time_preparing(large, 10 * entities, default_cache_dir())
+    tiny = ["data.path=demo:genealogy:32", "model.dim=2", "train.steps=200", "train.batch_size=2"]
     subprocess.run(command("prepare", "kg", *tiny), check=True, capture_output=True)
     empty = watched_run(tiny)[0]
     show("the empty process", GB=empty / 1e9)

@@ -22,6 +22,7 @@ for module in (training, cluster, inference, generation, data, planning):
 def main() -> None:
     # DeepSpeed's launcher puts --local_rank=K before the command; LOCAL_RANK says the same.
     arguments = [argument for argument in sys.argv[1:] if not argument.startswith("--local_rank=")]
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # Labels print as typed, in any locale.
     try:
         app(arguments, prog_name="introfactor")
     except UserError as error:
