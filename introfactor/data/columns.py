@@ -29,6 +29,11 @@ class Wanted:
     is_lenient: bool = False
     """Whether further columns, and empty fields, may be passed over without asking."""
 
+    @property
+    def has_settings(self) -> bool:
+        """Whether the config can say how to read the table, which it cannot for a file of queries."""
+        return self.setting.startswith("data.")
+
 
 class Layout(NamedTuple):
     columns: dict[str, int]
@@ -37,7 +42,7 @@ class Layout(NamedTuple):
     """Lines before the data."""
     has_header: bool = True
     doubtful: Row | None = None
-    """A first row that was taken for data, but might be a header with unusual names."""
+    """A first row that was taken for data, but might be a header with unusual names: its field for each role."""
 
 
 def usual_width(rows: Iterable[Row], least: int) -> tuple[int, int]:
@@ -69,7 +74,8 @@ def find_layout(path: Path, rows: list[Row], wanted: Wanted) -> Layout:
         number, row = rows[0]
     skip = next((line for line, fields in rows if not fields[0].startswith("# ")), number) - 1
     if by_position:
-        return Layout(by_position, width, skip, has_header=False)
+        doubtful = (number, [row[index] for index in by_position.values()]) if len(row) >= width else None
+        return Layout(by_position, width, skip, has_header=False, doubtful=doubtful)
     if wanted.chosen or (any(row[roles:]) and width > roles):
         raise which_columns(f"{path}, line {number}", row, wanted)
     columns = {role: index for index, role in enumerate(wanted.names)}
@@ -118,9 +124,10 @@ def which_columns(where: str, row: list[str], wanted: Wanted) -> UserError:
     problem = f"cannot tell which columns hold {', '.join(wanted.names)}"
     if wanted.chosen:
         problem = f"does not have each of the columns {', '.join(wanted.chosen.values())} once"
-    return UserError(
-        f"{where}: {problem}. Its columns are: {_listed(row)}. Set {wanted.setting}, by name or by position from 1."
-    )
+    mend = f"Give it {wanted.setting}"
+    if wanted.has_settings:
+        mend = f"Set {wanted.setting}, by name or, without a header, by position from 1"
+    return UserError(f"{where}: {problem}. Its columns are: {_listed(row)}. {mend}.")
 
 
 def _listed(row: list[str]) -> str:

@@ -166,6 +166,8 @@ def _tokenize(
     vocab_size, end = _save(tokenizer, source, data, folder)
     if has_documents and end is None:
         skipped["Splits whose documents run together, for want of a token in data.end_of_text"] = len(files)
+    tables = sum(kind_of(path) in (".csv", ".tsv") for paths in files.values() for path in paths)
+    skipped["Tables read whole as plain text; to read one column, save them as JSON Lines or Parquet"] = tables
     encode, dtype = tokenizing.batch_encoder(tokenizer), _id_type(vocab_size)
     stretches = {}
     for split, paths in files.items():

@@ -73,7 +73,7 @@ class Graph:
 
     def entity_ids(self, labels: Iterable[str]) -> np.ndarray:
         """A display name, or a label without its type, will do where only one entity has it."""
-        return np.array([self._entity_id(label) for label in labels], np.int64)
+        return np.array([self._entity_id(str(label)) for label in labels], np.int64)
 
     def entities_of_type(self, entity_type: str) -> np.ndarray:
         """The ascending ids of the entities labelled `entity_type::…`."""

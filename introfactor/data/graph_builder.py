@@ -39,7 +39,7 @@ def build_graph(folder: Path, files: dict[str, list[Path]], data: GraphData, giv
     tables, literals = _open_triples(files, data, scratch)
     names = _open_names(data, scratch)
     with numbering.database(scratch, [table for _, table in tables] + ([names] if names else [])) as connection:
-        relations, rows = numbering.number_relations(connection, tables, given)
+        relations, rows, headers = numbering.number_relations(connection, tables, given)
         if not rows:
             raise _no_training_triples(files, literals)
         is_target = np.full(len(relations), not data.target_relations)
@@ -63,7 +63,7 @@ def build_graph(folder: Path, files: dict[str, list[Path]], data: GraphData, giv
         **dict(_held_out_findings(folder, entities)),
     }
     notes = [f"{finding}: {count:,}" for finding, count in counts.items() if count]
-    notes += _doubts([table for _, table in tables], relations, entities)
+    notes += [*headers, *_doubts([table for _, table in tables], relations, entities)]
     if given is None and "valid" not in files:
         fractions = {"valid": data.valid_fraction} | ({} if "test" in files else {"test": data.test_fraction})
         notes += _split_notes(hold_out(folder, fractions, data.seed, entities, is_target), data.seed)
@@ -113,7 +113,10 @@ def _doubts(tables: list[Table], relations: list[str], entities: int) -> Iterato
     """Signs that a file which could be read was not meant that way."""
     if all(len(relation) > 1 and relation[0] == relation[-1] == '"' for relation in relations):
         yield "Every relation is in quotes, which are part of a label in a file with tabs. Use commas if they are not."
-    if 2 * len(relations) > entities > _FEW_ENTITIES and any(table.layout.doubtful for table in tables):
+    by_default = [table for table in tables if table.layout.doubtful and not table.wanted.chosen]
+    if any(table.delimiter in (";", "|") for table in by_default) and all(label.count(",") > 1 for label in relations):
+        yield f"Every relation has commas, such as {relations[0]}. If they separate the fields, set data.delimiter=,"
+    elif 2 * len(relations) > entities > _FEW_ENTITIES and by_default:
         yield "That is many relations. If they are not in the second column, say so, as in data.columns=[1,3,2]."
 
 

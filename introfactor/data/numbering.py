@@ -58,8 +58,8 @@ def _label(table: Table, column: str, type_column: str) -> str:
 
 def number_relations(
     connection: DuckDBPyConnection, tables: list[tuple[str, Table]], given: list[str] | None
-) -> tuple[list[str], int]:
-    """The relations in the order of their ids, and the number of rows. This first pass also checks every row."""
+) -> tuple[list[str], int, list[str]]:
+    """The relations in the order of their ids, the number of rows, and notes. This first pass also checks every row."""
     counts: Counter[str] = Counter()
     for _, table in tables:
         faults = {f"an empty {role.replace('_', ' ')}": f"{role} IS NULL" for role in table.layout.columns}
@@ -75,7 +75,8 @@ def number_relations(
                 table.check_lines()
                 raise UserError(f"{table.path}, row {_first_row(connection, table, condition)}: {fault}. Mend the row.")
         counts.update({group[0]: group[1] for group in groups})
-    _refuse_unknown_header(connection, [table for _, table in tables], counts)
+    # A header would not have one of a run's relations.
+    notes = list(_unknown_headers(connection, [table for _, table in tables], counts)) if given is None else []
     if given is not None and (unseen := sorted(counts.keys() - given)):
         query = "SELECT 1 FROM ({}) WHERE relation = ? LIMIT 1"
         path = next(
@@ -86,11 +87,14 @@ def number_relations(
             f"{path}: the run never saw the relation {unseen[0]}{more}. Remove or rename those triples. "
             + did_you_mean(unseen[0], given)
         )
-    return sorted(counts) if given is None else given, counts.total()
+    return sorted(counts) if given is None else given, counts.total(), notes
 
 
-def _refuse_unknown_header(connection: DuckDBPyConnection, tables: list[Table], counts: Counter[str]) -> None:
-    """Three labels that occur only in first rows are column names, unless relations used once are common here."""
+def _unknown_headers(connection: DuckDBPyConnection, tables: list[Table], counts: Counter[str]) -> Iterator[str]:
+    """Three labels that occur only in first rows are column names, unless relations used once are common here.
+
+    They are refused. Columns chosen by position are the way to keep such a row, so then it is only pointed out.
+    """
     doubtful = [(table, *table.layout.doubtful) for table in tables if table.layout.doubtful]
     used_once = sum(count == 1 for count in counts.values())
     everything = " UNION ALL ".join(f"SELECT head, tail FROM ({table.query()})" for table in tables)
@@ -98,7 +102,14 @@ def _refuse_unknown_header(connection: DuckDBPyConnection, tables: list[Table], 
         copies = sum(other == row for _, _, other in doubtful)
         if counts[row[1]] == copies and _ROWS_A_RARE_RELATION * max(used_once, copies) <= counts.total():
             query = f"SELECT count(*) FROM ({everything}) WHERE head IN ($1, $2) OR tail IN ($1, $2)"
-            if connection.execute(query, row[::2]).fetchall() == [(copies,)]:
+            if connection.execute(query, row[:3:2]).fetchall() != [(copies,)]:
+                continue
+            if table.wanted.chosen:
+                yield (
+                    f"Line {line} of {table.path.name} was read as a triple, but looks like a header. If it is one, "
+                    f"set data.columns=[{','.join(row)}]."
+                )
+            else:
                 raise UserError(
                     f"{table.path}, line {line}: this looks like a header, with the columns {', '.join(row)}. Name "
                     f"head, relation and tail in that order, as in data.columns=[{','.join(row)}]; "

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from introfactor.config.common import default_cache_dir
 from introfactor.console import say
 from introfactor.data import corpus, demos, graph
 from introfactor.data.corpus import Corpus
 from introfactor.data.files import kind_of, reading
 from introfactor.data.graph import Graph
-from introfactor.data.sources import TEXT_KINDS, TRIPLE_KINDS, locate, refuse_several_graphs, split_files
+from introfactor.data.sources import TEXT_KINDS, TRIPLE_KINDS, is_prepared, locate, refuse_several_graphs, split_files
 from introfactor.data.storage import cached, digest
 from introfactor.data.tokenizer_sources import locate_tokenizer, tokenizer_files
 from introfactor.errors import UserError
@@ -35,13 +37,14 @@ def prepare_graph(
     Files of more than `most_bytes` are refused unless they are prepared already.
     """
     path = locate(data.path, cache_dir)
-    if (path / graph.MANIFEST).exists():
+    if is_prepared(path, graph.MANIFEST):
         prepared = Graph(path)
         if relations in (None, prepared.relation_labels):
             return _report(prepared, data.path)
         raise UserError(f"{path} was prepared with other relations than the run's. Give the files of its triples.")
     files, others = split_files(path, TRIPLE_KINDS, data.entities)
     refuse_several_graphs(path, files["train"])
+    _list_left_out(others, TRIPLE_KINDS)
 
     def build(folder: Path) -> None:
         from introfactor.data.graph_builder import build_graph
@@ -50,7 +53,7 @@ def prepare_graph(
 
     settings = [data.model_dump(mode="json", exclude={"path"}), relations]
     key = _key(settings, files, [data.entities] if data.entities else [], cache_dir)
-    return _prepare(Graph, cache_dir.absolute() / "graphs" / key, build, data.path, others, _size(files) > most_bytes)
+    return _prepare(Graph, cache_dir.absolute() / "graphs" / key, build, data.path, _size(files) > most_bytes)
 
 
 def prepare_corpus(
@@ -58,7 +61,7 @@ def prepare_corpus(
 ) -> Corpus:
     """`tokenizer_file` overrides `data.tokenizer`. With `data.valid_fraction` 1, all of the text is held out."""
     path = locate(data.path, cache_dir)
-    if (path / corpus.MANIFEST).exists():
+    if is_prepared(path, corpus.MANIFEST):
         prepared = Corpus(path)
         own = prepared.tokenizer_file
         if tokenizer_file and own and digest(None, [own]) != digest(None, [tokenizer_file]):
@@ -67,6 +70,7 @@ def prepare_corpus(
     if kind_of(path) == ".bin":
         path = path.with_suffix(".idx")
     files, others = split_files(path, TEXT_KINDS)
+    _list_left_out(others, TEXT_KINDS)
     tokenizer = tokenizer_file or locate_tokenizer(data.tokenizer, cache_dir)
 
     def build(folder: Path) -> None:
@@ -81,7 +85,7 @@ def prepare_corpus(
     token_files = [file.with_suffix(".bin") for split in files.values() for file in split if kind_of(file) == ".idx"]
     key = _key(settings, files, token_files, cache_dir)
     return _prepare(
-        Corpus, cache_dir.absolute() / "corpora" / key, build, data.path, others, _size(files, token_files) > most_bytes
+        Corpus, cache_dir.absolute() / "corpora" / key, build, data.path, _size(files, token_files) > most_bytes
     )
 
 
@@ -93,9 +97,14 @@ def pin_source(data: Data, cache_dir: Path) -> Data:
         pinned["tokenizer"] = str(locate_tokenizer(tokenizer, cache_dir))
     if entities := getattr(data, "entities", None):
         _stamp(entities, cache_dir)
-    if not any((path / manifest).exists() for manifest in (graph.MANIFEST, corpus.MANIFEST)):
+    if not any(is_prepared(path, manifest) for manifest in (graph.MANIFEST, corpus.MANIFEST)):
         split_files(path, TEXT_KINDS if tokenizer else TRIPLE_KINDS)
     return data.model_copy(update=pinned)
+
+
+def reachable_cache(cache_dir: Path) -> Path:
+    """A trained run's cache, or this machine's if the run came from another."""
+    return cache_dir if os.access(cache_dir, os.W_OK) else default_cache_dir().expanduser()
 
 
 def _stamp(path: Path, cache_dir: Path) -> list[str | int]:
@@ -121,21 +130,25 @@ def _size(files: dict[str, list[Path]], more_files: Sequence[Path] = ()) -> int:
     return sum(path.stat().st_size for paths in (*files.values(), more_files) for path in paths)
 
 
+def _list_left_out(files: list[Path], kinds: tuple[str, ...]) -> None:
+    for cause, names in (
+        ("the name is not that of a split", [path.name for path in files if kind_of(path) in kinds]),
+        (f"the format is none of {' '.join(kinds)}", [path.name for path in files if kind_of(path) not in kinds]),
+    ):
+        if names:
+            say(
+                f"Not read, because {cause}: {', '.join(names[:5])}"
+                + f" and {len(names) - 5:,} more" * (len(names) > 5)
+            )
+
+
 def _prepare(
-    kind: type[Prepared],
-    folder: Path,
-    build: Callable[[Path], None],
-    source: str,
-    left_out: list[Path],
-    too_large: bool,
+    kind: type[Prepared], folder: Path, build: Callable[[Path], None], source: str, too_large: bool
 ) -> Prepared:
     if not folder.is_dir():
         if too_large:
             raise UserError(f"{source} is not prepared yet.")
         say(f"Preparing {source}")
-    if left_out:
-        names = ", ".join(path.name for path in left_out[:5]) + f" and {len(left_out) - 5:,} more" * (len(left_out) > 5)
-        say(f"Not read, because the name is not that of a split: {names}")
     return _report(kind(cached(folder, build)), source)
 
 

@@ -1,8 +1,11 @@
 """From `data.path` to the files of each split."""
 
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
+from introfactor.console import say
 from introfactor.data import datasets, demos
 from introfactor.data.files import kind_of
 from introfactor.errors import UserError, did_you_mean
@@ -19,8 +22,22 @@ _SPLIT_WORDS = {
 _SPLIT = "|".join(_SPLIT_WORDS)
 # train, wikidata5m_transductive_train, wiki.train, train-00000-of-00008, c4-train.00000, train_text_document
 _SPLIT_NAME = re.compile(rf"(.*[-_. ])?({_SPLIT})(?:[-_.]?\d+(?:-of-.*)?|[-_](?:set|data|triples|text_document))?")
+_HIDDEN = (".", "__MACOSX")
 _NOT_DATA = ("readme", "license", "dataset_info", "dataset_infos")
 _OTHER_FORMATS = re.compile(r"\.(7z|arrow|bz2|docx|jsonl?|nq|owl|pdf|rdf|tar|tgz|ttl|xlsx?|xml|xz|zip|zst)")
+# Two files that mark a folder as a run, prepared data or an export.
+_WRITTEN_HERE = (
+    ("run.json", "config.yaml"),
+    ("graph.json", "valid.npy"),
+    ("corpus.json", "valid.npy"),
+    ("model.json", "embeddings.safetensors"),
+    ("config.json", "modeling_introfactor.py"),
+)
+
+
+def is_prepared(path: Path, manifest: str) -> bool:
+    """A user's own folder may well hold a corpus.json or a graph.json."""
+    return (path / manifest).exists() and any((path / f"{split}.npy").exists() for split in ("valid", "test"))
 
 
 def locate(source: str, cache_dir: Path) -> Path:
@@ -49,18 +66,40 @@ def split_files(path: Path, kinds: tuple[str, ...], besides: Path | None = None)
             raise UserError(f"{path}: {kind_of(path)} is not read. Unpack or convert it to one of {' '.join(kinds)}.")
         return {"train": [path]}, []
     splits: Splits = {}
-    for file in sorted(path.rglob("*")):
-        relative = file.relative_to(path)
-        is_hidden = any(part.startswith((".", "__MACOSX")) for part in relative.parts)
-        is_data = kind_of(file) in kinds and file.name.lower().split(".")[0] not in _NOT_DATA and file != besides
-        if is_data and not is_hidden and not file.is_dir():
-            splits.setdefault(_split_of(relative)[1], []).append(file)
+    unread = []
+    for file in sorted(_files_under(path)):
+        if file.name.lower().split(".")[0] in _NOT_DATA or file == besides:
+            continue
+        if kind_of(file) in kinds:
+            splits.setdefault(_split_of(file.relative_to(path))[1], []).append(file)
+        elif not (file.suffix == ".bin" and ".idx" in kinds and file.with_suffix(".idx").exists()):
+            unread.append(file)
     others = splits.pop("", [])
     if "train" not in splits and others:
         splits["train"], others = others, []
     if "train" not in splits:
         raise UserError(f"{path} holds no training file. Add one such as train.txt; these are read: {' '.join(kinds)}.")
-    return splits, others
+    return splits, others + unread
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    """Through links too, but not what is hidden, nor the runs and exports that lie among the data."""
+
+    def pass_over(error: OSError) -> None:
+        say(f"Not read: {error.filename}: {error.strerror}")
+
+    root, seen = folder.resolve(), set()
+    for parent, folders, names in os.walk(folder, onerror=pass_over, followlinks=True):
+        here, real = Path(parent), Path(parent).resolve()
+        # A folder counts once, and under its own name if it lies in `folder`, since names decide the splits.
+        is_alias = real in seen or (real.is_relative_to(root) and real.relative_to(root) != here.relative_to(folder))
+        is_ours = here != folder and any(set(marks) <= set(names) for marks in _WRITTEN_HERE)
+        if is_alias or is_ours:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(_HIDDEN))
+        yield from (here / name for name in names if not name.startswith(_HIDDEN))
 
 
 def refuse_several_graphs(folder: Path, files: list[Path]) -> None:

@@ -53,10 +53,11 @@ class Table:
         for number, row in _rows(lines, self.delimiter, skip + 1, self.path):
             where = f"{self.path}, line {number}"
             if len(row) < width or any(row[width:]):
+                may_be_misread = number == skip + 1 and self.wanted.has_settings
                 raise UserError(
                     f"{where}: {len(row)} field{'s' * (len(row) > 1)} where {width} are expected: "
                     f"{self.delimiter.join(row)[:200]!r}. Mend or remove the line"
-                    + (f", or set data.delimiter if it is not {self.delimiter!r}." if number == skip + 1 else ".")
+                    + (f", or set data.delimiter if it is not {self.delimiter!r}." if may_be_misread else ".")
                 )
             for role, index in self.layout.columns.items():
                 if not row[index] and not self.wanted.is_lenient:

@@ -153,3 +153,40 @@ def test_the_prepare_command_prints_the_folder_or_one_message(write, cache):
     )
     assert Graph(cache / good.stdout.strip()).num_entities == 2 and "2 entities" in good.stderr
     assert (bad.returncode, bad.stdout) == (1, "") and "line 2" in bad.stderr and "Traceback" not in bad.stderr
+
+
+def test_a_folder_is_read_through_links_and_names_what_it_leaves_out(write, corpus_of, tmp_path, capsys):
+    write("text/a.txt", "aaa")
+    write("text/b.jsonl.zst", "x")
+    (tmp_path / "text/more").symlink_to(write("far/c.txt", "cc").parent)
+    (tmp_path / "far/back").symlink_to(tmp_path / "text")
+    assert corpus_of(tmp_path / "text", valid_fraction=0).tokens("train", 0, 99).tolist() == [*b"aaa", 256, *b"cc", 256]
+    assert ".idx: b.jsonl.zst\n" in capsys.readouterr().err
+
+
+def test_a_link_within_a_folder_does_not_take_its_target_from_a_split(write, corpus_of, tmp_path):
+    write("text/train/a.txt", "aaa")
+    (tmp_path / "text/latest").symlink_to(write("text/valid/b.txt", "bb").parent)
+    assert corpus_of(tmp_path / "text").tokens("valid", 0, 9).tolist() == [*b"bb"]
+
+
+def test_runs_and_exports_among_the_data_are_not_read(write, corpus_of):
+    folder = write("text/a.txt", "some text").parent
+    before = corpus_of(folder)
+    for name in ("runs/a/run.json", "runs/a/config.yaml", "runs/a/data/x.json", "out/config.json"):
+        write(f"text/{name}", "{}")
+    write("text/out/modeling_introfactor.py", "")
+    before.copy_to(folder / "prepared")
+    assert corpus_of(folder).folder == before.folder
+
+
+def test_a_users_file_may_have_the_name_of_a_manifest(write, graph_of, corpus_of):
+    write("g/graph.json", "{}")
+    assert labelled(graph_of(write("g/train.tsv", "a\tr\tb\n").parent)) == [("a", "r", "b")]
+    corpus = corpus_of(write("text/corpus.json", '{"text": "ab"}\n').parent, valid_fraction=0)
+    assert corpus.tokens("train", 0, 9).tolist() == [97, 98, 256]
+
+
+def test_a_table_read_as_plain_text_is_pointed_out(write, corpus_of):
+    [note] = corpus_of(write("a.csv", "id,text\n1,hello\n")).notes
+    assert note.startswith("Tables read whole as plain text")

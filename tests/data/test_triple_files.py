@@ -203,14 +203,32 @@ def test_a_first_triple_that_looks_like_a_header_can_be_kept(write, graph_of):
     assert ("x", "y", "z") in labelled(graph_of(write("g.tsv", "x\ty\tz\n" + CLEAN), columns=[1, 2, 3]))
 
 
+def test_a_header_under_columns_picked_by_position_is_pointed_out(write, graph_of):
+    rows = [(head, tail, "0.5", relation) for head, relation, tail in TRIPLES]
+    headed = write("a.csv", as_csv([("drug", "disease", "score", "effect"), *rows]))
+    assert any("data.columns=[drug,effect,disease]" in note for note in graph_of(headed, columns=[1, 4, 2]).notes)
+    assert not any("header" in note for note in graph_of(write("b.csv", as_csv(rows)), columns=[1, 4, 2]).notes)
+
+
+def test_a_first_row_with_one_of_the_runs_relations_is_a_triple(write, graph_of, refusal):
+    path, relations = write("g.tsv", "x\trare\ty\n" + CLEAN), ["parent", "parent_inverse"]
+    assert labelled(graph_of(path, [*relations, "rare"])) == sorted([("x", "rare", "y"), *TRIPLES])
+    assert "never saw the relation rare" in refusal(graph_of, path, relations)
+
+
+def test_a_number_stands_for_its_label(write, graph_of):
+    assert graph_of(write("g.tsv", "007\tr\t7\n")).entity_ids([7]).tolist() == [1]
+
+
 @pytest.mark.parametrize(
     ("content", "note"),
     [
         ('"a"\t"r"\t"b"\n', "Every relation is in quotes"),
         (tsv((f"e{index}", f"e{index + 1}", "r") for index in range(20)), "data.columns=[1,3,2]"),
         ("a b\tr\ta\xa0b\né\tr\te\u0301\n", "an accent's encoding: 2"),
+        ("MESH|1,treats,DO|2\nMESH|3,treats,DO|2\n", "data.delimiter=,"),
     ],
-    ids=["quotes", "order", "look-alikes"],
+    ids=["quotes", "order", "look-alikes", "delimiter"],
 )
 def test_a_likely_mistake_is_pointed_out(content, note, write, graph_of, capsys):
     graph_of(write("g.tsv", content))

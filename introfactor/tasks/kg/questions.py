@@ -64,7 +64,7 @@ def _ids(rows: Rows, graph: Graph, encoding: str, asks: bool) -> np.ndarray:
     for index, row in enumerate(given):
         try:
             if len(row) != 3 or not row[1] or (row[0] is None) + (row[2] is None) != asks:
-                shown = ", ".join(BLANK if field is None else field for field in row)
+                shown = ", ".join(BLANK if field is None else str(field) for field in row)
                 need = f"a relation, one of head and tail, and {BLANK} for the other" if asks else "all three"
                 raise UserError(f"({shown}) is not a {'query' if asks else 'triple'}. Give {need}.")
             head, relation, tail = row

@@ -1,6 +1,5 @@
 """A trained ReFactor GNN, asked in labels."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,9 +11,9 @@ import torch
 from torch import Tensor
 
 from introfactor.config import KGConfig
-from introfactor.config.common import default_cache_dir
 from introfactor.console import say
 from introfactor.data import Graph, prepare_graph
+from introfactor.data.preparation import reachable_cache
 from introfactor.errors import UserError
 from introfactor.graph_partition import Partition, partition_graph
 from introfactor.models.scores import SCORES
@@ -178,9 +177,7 @@ class TrainedKG:
     def _settings(self) -> KGConfig:
         """As training settled them, but with this machine's cache if the run came from another."""
         config = with_penalty(self.config, Graph(self.run.data_folder))
-        if os.access(config.cache_dir, os.W_OK):
-            return config
-        return config.model_copy(update={"cache_dir": default_cache_dir().expanduser()})
+        return config.model_copy(update={"cache_dir": reachable_cache(config.cache_dir)})
 
     @cached_property
     def _own_features(self) -> Features | None:

@@ -10,6 +10,7 @@ import torch
 from introfactor.config import LMConfig
 from introfactor.console import say
 from introfactor.data import Corpus, prepare_corpus
+from introfactor.data.preparation import reachable_cache
 from introfactor.errors import UserError
 from introfactor.models.decoder import Decoder
 from introfactor.parallel.groups import all_ranks
@@ -101,7 +102,7 @@ class TrainedLM:
 
     def _prepare(self, data: str | Path, whole: bool) -> Corpus:
         settings = self.config.data.model_copy(update={"path": str(data), **({"valid_fraction": 1} if whole else {})})
-        corpus = prepare_corpus(settings, self.config.cache_dir, self.corpus.tokenizer_file)
+        corpus = prepare_corpus(settings, reachable_cache(self.config.cache_dir), self.corpus.tokenizer_file)
         if corpus.vocab_size > self.corpus.vocab_size or (corpus.tokenizer_file and not self.corpus.tokenizer_file):
             raise UserError(f"{data} is not in the run's vocabulary of {self.corpus.vocab_size:,}. Give ids that are.")
         return corpus

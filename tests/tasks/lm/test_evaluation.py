@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -85,3 +86,12 @@ def test_another_corpus_is_read_with_the_run_s_tokenizer(runs, tmp_path):
 def test_an_empty_split_is_refused(runs):
     with pytest.raises(UserError, match="no test tokens"):
         load(runs.root / "bytes").evaluate("test")
+
+
+def test_a_run_from_another_machine_uses_this_one_s_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "other.txt").write_text("the dog")
+    trained = load(Path(__file__).parents[2] / "stored_runs/format-1/lm")
+    trained.config = trained.config.model_copy(update={"cache_dir": tmp_path / "other.txt/cache"})
+    assert trained.evaluate(data=tmp_path / "other.txt")["tokens"] == 6
+    assert (tmp_path / "introfactor/corpora").is_dir()
