@@ -1,6 +1,5 @@
 """Time and memory of preparing graphs and text, and the quality of partitions.
 
-    python -m benchmarks.data_preparation graph --entities 1000000 --entities 10000000
     python -m benchmarks.data_preparation text --megabytes 100 --megabytes 1000
     python -m benchmarks.data_preparation partition --entities 100000 --entities 1000000 --ranks 8 --ranks 32
 

@@ -64,15 +64,20 @@ def find_layout(path: Path, rows: list[Row], wanted: Wanted) -> Layout:
     width, _ = usual_width(rows, min(roles, 3))
     by_position = _by_position(width, wanted)
     full = usual_width(((0, list(filter(None, row))) for _, row in rows), min(roles, 3))[0]
+
+    def is_comment(row: list[str]) -> bool:
+        """A row that fills the table is data, since a label may start so too."""
+        return row[0].startswith("# ") and sum(map(bool, row)) != full
+
     for number, row in rows:
         if columns := _by_name(row, replace(wanted, chosen=None) if by_position else wanted):
             columns = by_position or _confirmed(columns, f"{path}, line {number}", row, wanted)
             return Layout(columns, max(width if by_position else 0, len(row)), number)
-        if sum(map(bool, row)) >= full and not row[0].startswith("# "):
+        if sum(map(bool, row)) >= full and not is_comment(row):
             break  # Titles are narrower than the table, so no header follows a full row.
     else:
         number, row = rows[0]
-    skip = next((line for line, fields in rows if not fields[0].startswith("# ")), number) - 1
+    skip = next((line for line, fields in rows if not is_comment(fields)), number) - 1
     if by_position:
         doubtful = (number, [row[index] for index in by_position.values()]) if len(row) >= width else None
         return Layout(by_position, width, skip, has_header=False, doubtful=doubtful)

@@ -40,6 +40,12 @@ def build_graph(folder: Path, files: dict[str, list[Path]], data: GraphData, giv
     names = _open_names(data, scratch)
     with numbering.database(scratch, [table for _, table in tables] + ([names] if names else [])) as connection:
         relations, rows, headers = numbering.number_relations(connection, tables, given)
+        guessed = [table for _, table in tables if table.delimiter in (";", "|") and not data.delimiter]
+        if guessed and all(label.count(",") > 1 for label in relations):
+            raise UserError(
+                f"{guessed[0].path}: cut at {guessed[0].delimiter}, every relation has commas, such as {relations[0]}. "
+                f"Say which separates the fields: data.delimiter=, or 'data.delimiter={guessed[0].delimiter}'."
+            )
         if not rows:
             raise _no_training_triples(files, literals)
         is_target = np.full(len(relations), not data.target_relations)
@@ -114,9 +120,7 @@ def _doubts(tables: list[Table], relations: list[str], entities: int) -> Iterato
     if all(len(relation) > 1 and relation[0] == relation[-1] == '"' for relation in relations):
         yield "Every relation is in quotes, which are part of a label in a file with tabs. Use commas if they are not."
     by_default = [table for table in tables if table.layout.doubtful and not table.wanted.chosen]
-    if any(table.delimiter in (";", "|") for table in by_default) and all(label.count(",") > 1 for label in relations):
-        yield f"Every relation has commas, such as {relations[0]}. If they separate the fields, set data.delimiter=,"
-    elif 2 * len(relations) > entities > _FEW_ENTITIES and by_default:
+    if 2 * len(relations) > entities > _FEW_ENTITIES and by_default:
         yield "That is many relations. If they are not in the second column, say so, as in data.columns=[1,3,2]."
 
 

@@ -74,12 +74,34 @@ def split_files(path: Path, kinds: tuple[str, ...], besides: Path | None = None)
             splits.setdefault(_split_of(file.relative_to(path))[1], []).append(file)
         elif not (file.suffix == ".bin" and ".idx" in kinds and file.with_suffix(".idx").exists()):
             unread.append(file)
+    if kinds == TEXT_KINDS:
+        _return_lookalikes(splits, path)
     others = splits.pop("", [])
     if "train" not in splits and others:
         splits["train"], others = others, []
+    rivals = [file for file in others if kind_of(file) in map(kind_of, splits["train"])]
+    if kinds == TEXT_KINDS and rivals:
+        raise UserError(
+            f"{splits['train'][0]} is named as the training split, so {rivals[0]} would not be read. "
+            "Rename the first, or move the second out of the folder or into a subfolder train."
+        )
     if "train" not in splits:
         raise UserError(f"{path} holds no training file. Add one such as train.txt; these are read: {' '.join(kinds)}.")
     return splits, others + unread
+
+
+def _return_lookalikes(splits: Splits, folder: Path) -> None:
+    """A document such as web-dev.md names a held-out split only beside web-train.md or web.md."""
+    stems = {_split_of(file.relative_to(folder))[0].rstrip("-_. ") for file in splits.get("train", [])}
+    stems |= {str(file.relative_to(folder).with_name(file.name.lower().split(".")[0])) for file in splits.get("", [])}
+    for split in {"valid", "test"} & splits.keys():
+        for file in list(splits[split]):
+            before = _split_of(file.relative_to(folder))[0]
+            if before.endswith(tuple("-_. ")) and before != "." and before.rstrip("-_. ") not in stems:
+                splits[split].remove(file)
+                splits[""] = sorted([*splits.get("", []), file])
+        if not splits[split]:
+            del splits[split]
 
 
 def _files_under(folder: Path) -> Iterator[Path]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from array import array
 from collections.abc import Callable, Iterable, Sequence, Sized
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -101,15 +102,17 @@ def save_tokenizer(tokenizer: Tokenizer, end: int | None, folder: Path) -> None:
 def batch_encoder(tokenizer: Tokenizer) -> Callable[[list[str]], Encoded]:
     """The quickest way to encode with `tokenizer`. It adds no special tokens."""
     vocabulary, saved = tokenizer.get_vocab(with_added_tokens=False), tokenizer.to_str()
-    if saved == byte_tokenizer().to_str():
-        return _encode_bytes
+    quick: Callable[[list[str]], Encoded] | None = _encode_bytes if saved == byte_tokenizer().to_str() else None
     is_of_characters = all(len(token) == 1 for token in vocabulary)
     if is_of_characters and saved in (character_tokenizer(vocabulary, end).to_str() for end in (False, True)):
         table = np.full(_CODE_POINTS, -1, np.int32)
         table[list(map(ord, vocabulary))] = list(vocabulary.values())
-        return lambda texts: _encode_characters(texts, table)
+        quick = partial(_encode_characters, table=table)
 
     def encode(texts: list[str]) -> Encoded:
+        # Corpora such as TinyStories spell the end of a document out, and the tokenizer reads that as its token.
+        if quick and not any(END_OF_TEXT in text for text in texts):
+            return quick(texts)
         try:
             encodings = tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         except Exception as error:  # tokenizers raises nothing narrower.

@@ -208,3 +208,17 @@ def test_bad_megatron_files_are_refused(write_megatron, write, corpus_of, refusa
     assert "has 2 bytes, but its index says 6" in refusal(corpus_of, prefix, vocab_size=301)
     write("a.idx", b"other")
     assert "is not a Megatron index" in refusal(corpus_of, prefix, vocab_size=301)
+
+
+def test_documents_whose_names_resemble_a_split_are_training_data(write, corpus_of, refusal):
+    for name in ("notes.md", "web-dev.md", "unit-test.md", "notes_valid.md"):
+        folder = write(f"docs/{name}", "0123456789").parent
+    corpus = corpus_of(folder)
+    assert [corpus.num_tokens(split) for split in ("train", "valid", "test")] == [33, 11, 0]
+    write("docs/training.md", "How we train.")
+    assert "would not be read" in refusal(corpus_of, folder)
+
+
+def test_a_spelt_out_end_of_text_is_that_token(write, corpus_of):
+    corpus = corpus_of(write("stories.txt", "a<|endoftext|>b"), valid_fraction=1)
+    assert corpus.tokens("valid", 0, 3).tolist() == [97, 256, 98]

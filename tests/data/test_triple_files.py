@@ -226,9 +226,8 @@ def test_a_number_stands_for_its_label(write, graph_of):
         ('"a"\t"r"\t"b"\n', "Every relation is in quotes"),
         (tsv((f"e{index}", f"e{index + 1}", "r") for index in range(20)), "data.columns=[1,3,2]"),
         ("a b\tr\ta\xa0b\né\tr\te\u0301\n", "an accent's encoding: 2"),
-        ("MESH|1,treats,DO|2\nMESH|3,treats,DO|2\n", "data.delimiter=,"),
     ],
-    ids=["quotes", "order", "look-alikes", "delimiter"],
+    ids=["quotes", "order", "look-alikes"],
 )
 def test_a_likely_mistake_is_pointed_out(content, note, write, graph_of, capsys):
     graph_of(write("g.tsv", content))
@@ -283,3 +282,14 @@ def test_names_need_no_header_and_can_be_picked(write, graph_of, refusal):
     assert graph_of(path, entities=wide, entity_columns={"id": "code", "name": "text"}).entity_names([1]) == ["Bee"]
     assert "text, code, extra" in refusal(graph_of, path, entities=wide)
     assert "names none of the entities" in refusal(graph_of, path, entities=write("other.tsv", "x\ty\n"))
+
+
+def test_bars_in_the_labels_of_a_csv_file_are_not_taken_for_its_delimiter(write, graph_of, refusal):
+    path = write("g.csv", "MESH|1,treats,DO|2\nMESH|3,treats,DO|2\n")
+    assert "data.delimiter=," in refusal(graph_of, path)
+    assert graph_of(path, delimiter=",").entity_labels(range(3)) == ["DO|2", "MESH|1", "MESH|3"]
+
+
+def test_a_first_label_may_start_like_a_comment(write, graph_of):
+    graph = graph_of(write("g.tsv", "# songs\n# 1 Crush\tby\tGarbage\nMilk\tby\tGarbage\n"))
+    assert graph.entity_labels(range(graph.num_entities)) == ["# 1 Crush", "Garbage", "Milk"]
