@@ -16,21 +16,41 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 LOG2_E = math.log2(math.e)
 
 # By padded width: rows that a program keeps, rows that it streams at a time, warps and pipeline stages.
-MEAN_SHAPES = {64: (128, 128, 8, 3), 128: (128, 128, 8, 3), 256: (128, 64, 8, 3)}
-SPREAD_SHAPES = {64: (128, 128, 8, 3), 128: (128, 128, 8, 3), 256: (128, 64, 8, 3)}
+SHAPES = {64: (64, 128, 4, 3), 128: (128, 64, 4, 3), 256: (128, 64, 8, 3)}
 
 
 @triton.jit
-def _take_in(q, x, own, real, top, total, mean, PARTIAL: tl.constexpr):
-    """Add a block of candidates x, of which the first `real` exist, to a running softmax."""
+def _logits(q, x, own, real, PARTIAL: tl.constexpr):
+    """Against a block of candidates x, of which the first `real` exist."""
     columns = tl.arange(0, x.shape[0])[None, :]
     logits = tl.where(columns == own[:, None], -float("inf"), tl.dot(q, x.T))
     if PARTIAL:
         logits = tl.where(columns < real, logits, -float("inf"))
-    new_top = tl.maximum(top, tl.max(logits, 1))
-    weights = tl.exp2(logits - new_top[:, None])
-    decay = tl.exp2(top - new_top)
-    return new_top, total * decay + tl.sum(weights, 1), tl.dot(weights.to(x.dtype), x, mean * decay[:, None])
+    return logits
+
+
+@triton.jit
+def _largest(q, candidates, own, first, stop, STREAM: tl.constexpr):
+    top = tl.full([q.shape[0]], -1e30, tl.float32)
+    for start in tl.range(first, stop, STREAM, num_stages=1):
+        top = tl.maximum(top, tl.max(_logits(q, candidates.load([start, 0]), own - start, stop - start, True), 1))
+    return top
+
+
+@triton.jit
+def _take_in(q, x, own, real, shift, total, weighted, PARTIAL: tl.constexpr):
+    weights = tl.exp2(_logits(q, x, own, real, PARTIAL) - shift[:, None])
+    return total + tl.sum(weights, 1), tl.dot(weights.to(x.dtype), x, weighted)
+
+
+@triton.jit
+def _sums(q, candidates, own, first, stop, shift, STREAM: tl.constexpr):
+    """Σ 2^(logit − shift) and Σ 2^(logit − shift) · x over a span of candidates."""
+    total, weighted = tl.zeros_like(shift), tl.zeros(q.shape, tl.float32)
+    whole = stop // STREAM * STREAM
+    for start in range(first, whole, STREAM):
+        total, weighted = _take_in(q, candidates.load([start, 0]), own - start, STREAM, shift, total, weighted, False)
+    return _take_in(q, candidates.load([whole, 0]), own - whole, stop - whole, shift, total, weighted, True)
 
 
 @triton.jit
@@ -43,12 +63,13 @@ def _mean_kernel(
     rows = first + tl.arange(0, KEEP)
     q = queries.load([first, 0])
     own = tl.load(own_ptr + rows, mask=rows < B, other=-1)
-    top, total, mean = tl.full([KEEP], -1e30, tl.float32), tl.zeros([KEEP], tl.float32), tl.zeros([KEEP, K], tl.float32)
-    stop = tl.minimum(N, (part + 1) * span)
-    whole = stop // STREAM * STREAM
-    for start in range(part * span, whole, STREAM):
-        top, total, mean = _take_in(q, candidates.load([start, 0]), own - start, STREAM, top, total, mean, False)
-    top, total, mean = _take_in(q, candidates.load([whole, 0]), own - whole, stop - whole, top, total, mean, True)
+    start, stop = part * span, tl.minimum(N, (part + 1) * span)
+    # A running maximum would rescale the sums at every block. The first block's is as exact, unless they overflow.
+    top = _largest(q, candidates, own, start, tl.minimum(stop, start + STREAM), STREAM)
+    total, mean = _sums(q, candidates, own, start, stop, top, STREAM)
+    if tl.max(total) > 1e30:
+        top = _largest(q, candidates, own, start, stop, STREAM)
+        total, mean = _sums(q, candidates, own, start, stop, top, STREAM)
     total = tl.maximum(total, 1e-30)
     place = (part * B + rows).to(tl.int64)
     tl.store(lse_ptr + place, top + tl.log2(total), mask=rows < B)
@@ -82,7 +103,7 @@ class FusedSoftmax:
         self._width = max(64, triton.next_power_of_2(K))
         self._q, self._rows = self._operand(q * LOG2_E), self._operand(rows)
         self._own = own.clamp(-1, N).int()
-        keep, stream, warps, stages = MEAN_SHAPES[self._width]
+        keep, stream, warps, stages = SHAPES[self._width]
         grid, span = _grid(B, keep, N, stream, warps, q.device)
         mean, lse = q.new_empty(grid[1], B, self._width), q.new_empty(grid[1], B)
         _mean_kernel[grid](
@@ -96,7 +117,7 @@ class FusedSoftmax:
             self.lse, self.mean = lse.logsumexp(0), (mean[..., :K] * lse.softmax(0)[..., None]).sum(0)
 
     def spread(self, share: Tensor, factor: float, out: Tensor) -> None:
-        keep, stream, warps, stages = SPREAD_SHAPES[self._width]
+        keep, stream, warps, stages = SHAPES[self._width]
         grid, span = _grid(len(out), keep, len(share), stream, warps, out.device)
         # Folded into the exponent, the share needs no second operand. Queries past the end get no weight.
         padding = (0, -len(share) % stream)

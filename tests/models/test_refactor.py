@@ -68,6 +68,20 @@ def test_bf16_does_not_cancel_when_the_model_is_confident(device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+def test_logits_that_span_more_than_float32_s_exponents(device):
+    """Small whole numbers, which bf16 holds exactly. A query's best candidate leads by hundreds."""
+    states = torch.randint(-1, 2, (40_000, 64), device=device).float()
+    best = torch.arange(64, device=device) * 601 + 300
+    states[best] = 200 * torch.eye(64, device=device)
+    q, own = 2 * torch.eye(64, device=device), torch.zeros_like(best)
+    out = torch.zeros_like(states)
+    losses, gradient, _ = softmax.contrast(q, states[own], Candidates(states, own), Tiling(torch.bfloat16), out)
+    assert oracles.relative_error(losses, 400 - 2 * states[0].double()) < 0.01
+    assert oracles.relative_error(gradient, (states[best] - states[own]).double()) < 0.01
+    assert oracles.relative_error(out[best], q.double()) < 0.01
+
+
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("adagrad", [False, True])
 def test_the_update_in_place(device, adagrad):
     states, squares, message = torch.randn(3, 37, 5, dtype=torch.float64, device=device).unbind()

@@ -67,6 +67,8 @@ def error_of_rounds(world, run, settings):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rounds, "TRIPLES_AT_ONCE", 60)
+        # A GPU's erfinv differs from a CPU's in float32's last bit.
+        patch.setattr(seeded, "normal", lambda key, index, draw=seeded.normal: draw(key, index.cpu()).to(index.device))
         inference = rounds.Rounds(config, graph, Start(config, None), owners, world, Tiling(None, 17))
         inference.infer(relations.to(world.device), 3, result := inference.empty(relations.to(world.device), 2))
         assert len(result.states.shard) == owners.sizes[world.rank]
