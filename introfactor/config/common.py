@@ -10,6 +10,9 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_va
 from introfactor.config.cluster import LaunchSettings, SlurmSettings
 from introfactor.config.section import AbsolutePath, Section
 
+ZERO_BUCKET = {"cpu": 2**24, "cuda": 2**26}
+"""Numbers that ZeRO sends at once. DeepSpeed's own default takes 4 GB, whatever the model's size."""
+
 
 def default_cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "introfactor"

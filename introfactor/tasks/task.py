@@ -24,6 +24,8 @@ class EngineNeeds:
     clip: float = 0
     offload_optimizer: bool = False
     layout: Layout | None = None
+    replay: bool = False
+    """Record the step once as a CUDA graph. Its shapes and its learning rate must never change."""
 
 
 class Task(ABC):

@@ -18,6 +18,7 @@ from introfactor.parallel.world import World
 from introfactor.runs.checkpoints import Checkpoint, Piece
 from introfactor.tasks.task import Task
 from introfactor.training.engine_options import engine_options
+from introfactor.training.replay import Replayed
 
 
 def _import_deepspeed(device: torch.device) -> Any:
@@ -63,9 +64,13 @@ class Engine:
                 model=self.model, optimizer=optimizer, config=options, mpu=needs.layout
             )[0]
         self._optimizer = self._engine.optimizer.optimizer if needs.zero_stage else optimizer
+        self._take_step = Replayed(self._step) if needs.replay else self._step
 
     def step(self, micro_batches: list[tuple[Any, ...]], learning_rate: float) -> Tensor:
         """Train on one global batch. Returns, on the device, this rank's loss and the unclipped gradient's norm."""
+        return self._take_step(micro_batches, learning_rate)
+
+    def _step(self, micro_batches: list[tuple[Any, ...]], learning_rate: float) -> Tensor:
         for group in self._optimizer.param_groups:
             group["lr"] = learning_rate
         engine, losses, norm = self._engine, [], None

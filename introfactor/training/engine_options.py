@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from introfactor.config.common import ZERO_BUCKET
 from introfactor.errors import UserError
 from introfactor.runs.changes import flatten
 from introfactor.tasks.task import EngineNeeds
@@ -34,9 +35,7 @@ DECIDED_BY = {
 
 def engine_options(needs: EngineNeeds, batch_size: int, on_gpu: bool, given: dict[str, Any]) -> dict[str, Any]:
     zero: dict[str, Any] = {"stage": needs.zero_stage, "overlap_comm": on_gpu}
-    if not on_gpu:
-        # The default buckets are allocated whole, 2 GB each, whatever the model's size.
-        zero |= {"reduce_bucket_size": 2**24, "allgather_bucket_size": 2**24}
+    zero["reduce_bucket_size"] = zero["allgather_bucket_size"] = ZERO_BUCKET["cuda" if on_gpu else "cpu"]
     if needs.offload_optimizer:
         zero["offload_optimizer"] = {"device": "cpu", "pin_memory": on_gpu}
     options: dict[str, Any] = {

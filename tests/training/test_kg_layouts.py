@@ -24,6 +24,7 @@ MODELS = {
     "sampled": SAMPLED,
     "resets": "model.layers=1 model.score=distmult model.relation_prediction=0.5 train.batch_size=600",
     "unrolled": "model.gradient=unrolled",
+    "unrolled, SGD": "model.gradient=unrolled model.optimizer=sgd",
     "tiny": "data.path={root}/tiny.tsv",
     "tiny, sampled": "data.path={root}/tiny.tsv model.negatives=1",
     "longer": "train.steps=15",
@@ -37,6 +38,7 @@ LAYOUTS = [
     *((ranks, "sampled", METIS) for ranks in (2, 3)),
     (2, "resets", METIS),
     (2, "unrolled", "train.micro_batch_size=100"),
+    (2, "unrolled, SGD", "train.micro_batch_size=100"),
     (3, "all", f"{METIS} train.micro_batch_size=50 cache.device=cpu"),
     (3, "tiny", ""),
     (3, "tiny, sampled", METIS),
@@ -110,7 +112,10 @@ def test_one_process_follows_the_definition(runs, model, negatives):
 
 
 @pytest.mark.parametrize(("ranks", "model", "layout"), LAYOUTS)
-def test_a_layout_matches_one_process(runs, ranks, model, layout):
+def test_a_layout_matches_one_process(runs, ranks, model, layout, request):
+    # The float64 cases above hold on a GPU too.
+    rounding = "through AdaGrad, a message near 0 magnifies the rounding of a GPU's unordered float32 sums"
+    request.applymarker(pytest.mark.xfail(model == "unrolled" and torch.cuda.is_available(), reason=rounding))
     assert_matches(runs.finished(ranks, ranks, model, layout), runs.finished(1, model))
 
 

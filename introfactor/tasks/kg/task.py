@@ -24,7 +24,6 @@ from introfactor.tasks.kg.caches import Caches
 from introfactor.tasks.kg.choices import restart_count, with_penalty
 from introfactor.tasks.kg.features import prepare_features
 from introfactor.tasks.kg.plan import negatives_for
-from introfactor.tasks.kg.replay import Replayed, Step
 from introfactor.tasks.kg.rounds import Rounds
 from introfactor.tasks.kg.starts import Start
 from introfactor.tasks.task import EngineNeeds, Task, uses_bf16, uses_compiler
@@ -35,6 +34,8 @@ ROUNDS = "rounds"
 """In the validation scores of a run whose caches reset: the rounds of inference that did best."""
 FEATURES = "features"
 """The folder of the node features, within a run's data."""
+
+Step = Callable[[Any, Tensor], tuple[Tensor, Tensor]]
 
 _VALIDATION_RESTARTS = 2
 _INDUCTIVE_VALIDATIONS = 4
@@ -72,7 +73,7 @@ class _KnownGradient(torch.autograd.Function):
 
 
 class KGTask(Task):
-    metric, higher_is_better, needs = "mrr", True, EngineNeeds()
+    metric, higher_is_better = "mrr", True
 
     def __init__(self, config: KGConfig, world: World) -> None:
         self.graph = graph = Graph(world.once(lambda: prepare_graph(config.data, config.cache_dir).folder))
@@ -96,6 +97,9 @@ class KGTask(Task):
         self.negatives = negatives_for(config, graph.num_entities)
         tiling, self.start = tiling_for(config, world), Start(config, self.features)
         self.caches = Caches(model, self.owners, world, tiling, on_host=config.cache.device == "cpu")
+        # On several ranks the sizes of a rank's routes change from step to step.
+        fixed = self.caches.states.shard.is_cuda and world.size == 1 and model.gradient == "first_order"
+        self.needs = EngineNeeds(replay=fixed and uses_compiler(train, world))
         self.summary = (
             f"ReFactor GNN on {graph.num_entities:,} entities and {len(triples):,} triples, against "
             f"{f'{self.negatives:,} sampled negatives' if self.negatives else 'all entities'}, in "
@@ -110,9 +114,6 @@ class KGTask(Task):
         step: Step = self.caches.sampled_step if self.negatives else self.caches.whole_step
         if self.config.model.gradient == "unrolled":
             step = self.caches.unrolled_step
-        # On several ranks the sizes of a rank's routes change from step to step.
-        elif self.caches.states.shard.is_cuda and self.world.size == 1 and uses_compiler(self.config.train, self.world):
-            step = Replayed(step)
         return Relations(2 * self.graph.num_relations, self.config.model.dim, step, self.schedule.batch_size)
 
     def build_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:

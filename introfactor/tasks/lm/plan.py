@@ -3,12 +3,11 @@
 import math
 from typing import Any
 
+from introfactor.config.common import ZERO_BUCKET
 from introfactor.config.lm import LMConfig, LMModel
 
 LOGITS_AT_ONCE = {"cpu": 2**24, "cuda": 2**29}
 """As in models/head.py, which imports torch."""
-BUCKET = {"cpu": 2**24, "cuda": 5 * 10**8}
-"""Gradients that ZeRO reduces at once."""
 _LIVE_PARAMETERS = 10**9
 """What ZeRO-3 keeps gathered at most."""
 
@@ -113,7 +112,7 @@ class _Rank:
         model, device = config.model, "cuda" if self.on_gpu else "cpu"
         shard = weights / self.dp if stage else weights
         zero = config.deepspeed.get("zero_optimization") or {}
-        bucket = float(zero.get("reduce_bucket_size", BUCKET[device]))
+        bucket = float(zero.get("reduce_bucket_size", ZERO_BUCKET[device]))
 
         block = self.tokens * saved_per_token(config, itemsize, self.on_gpu)
         activations = model.layers * block
