@@ -3,10 +3,12 @@ task: kg
 data:
   path: codex-s
 model:
-  dim: 512
+  dim: 2000
+  step_size: 0.03
   n3: 0.01
   relation_prediction: 0.125
 train:
-  epochs: 50
+  epochs: 48
+  learning_rate: 0.03
   batch_size: 1024
   eval_every: 130

@@ -6,7 +6,7 @@ model:
   dim: 1024
   negatives: 2048
   n3: 0.05
-  relation_prediction: 1
+  relation_prediction: 4
 train:
   epochs: 30
   batch_size: 1024

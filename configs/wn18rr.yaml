@@ -3,10 +3,12 @@ task: kg
 data:
   path: wn18rr
 model:
-  dim: 512
-  negatives: 4096
+  dim: 1024
+  negatives: 8192
   n3: 0.1
+  relation_prediction: 0.05
 train:
-  epochs: 25
+  epochs: 28
   batch_size: 1024
-  eval_every: 850
+  eval_every: 1020
+  checkpoint_every: 1020
