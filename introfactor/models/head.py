@@ -7,11 +7,10 @@ from torch import Tensor, nn
 
 from .group import wide
 from .split import Split, placement_of
+from .tiles import LOGITS_AT_ONCE
 
 IGNORED = -100
 """The target of a position that counts for nothing."""
-
-LOGITS_AT_ONCE = {"cpu": 2**24, "cuda": 2**29}
 
 
 class Head(nn.Module):

@@ -1,9 +1,11 @@
-"""How many logits of the ReFactor step exist at once. It needs no torch, so that a plan can ask."""
+"""How many logits exist at once. It needs no torch, so that a plan can ask."""
 
 import math
 
+LOGITS_AT_ONCE = {"cpu": 2**24, "cuda": 2**29}
+"""In the language model's head."""
 TILE_BYTES = {"cpu": 2**25 - 2**20, "cuda": 2**30}
-"""Above 32 MiB, the C library would map and zero each CPU tile anew."""
+"""In the ReFactor step. Above 32 MiB, the C library would map and zero each CPU tile anew."""
 
 _MIN_QUERIES = 128
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from introfactor.config.common import ZERO_BUCKET
 from introfactor.config.lm import LMConfig, LMModel
+from introfactor.models.tiles import LOGITS_AT_ONCE
 
-LOGITS_AT_ONCE = {"cpu": 2**24, "cuda": 2**29}
-"""As in models/head.py, which imports torch."""
 _LIVE_PARAMETERS = 10**9
 """What ZeRO-3 keeps gathered at most."""
 
@@ -66,6 +65,9 @@ def saved_per_token(config: LMConfig, itemsize: int, on_gpu: bool) -> float:
         if model.attention == "introspective":
             # In float32: the normalised paths, their mix, and wider copies of bf16 outputs.
             inside += (paths + 1 + paths * (itemsize < 4)) * dim * 4
+    elif not on_gpu and itemsize < 4:
+        # A CPU attends in float32, and the compiler keeps those copies of q, k and v in place of the projections.
+        inside += paths * kv_dim * itemsize
     # Attention's input is whole on every rank.
     return dim * itemsize + between / _token_shares(config) + inside / parallel.model_parallel_size
 

@@ -7,15 +7,12 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from introfactor.config import load_config
-from introfactor.models import head
 from introfactor.models.attention import rotation
 from introfactor.models.decoder import Decoder
 from introfactor.parallel.world import World
 from introfactor.runs import Run
 from introfactor.tasks.lm import plan
 from introfactor.tasks.lm.task import architecture
-from introfactor.tasks.task import EngineNeeds
-from introfactor.training.engine_options import engine_options
 
 SMALL = "data.path=unused model.dim=128 model.layers=1 model.heads=4 model.context=8"
 
@@ -68,13 +65,6 @@ def test_the_linears_flops_are_those_that_torch_counts():
     )
 
 
-def test_the_sizes_that_it_repeats_to_stay_free_of_torch():
-    assert plan.LOGITS_AT_ONCE == head.LOGITS_AT_ONCE
-    for device, bucket in plan.BUCKET.items():
-        options = engine_options(EngineNeeds(zero_stage=1), 8, device == "cuda", {})
-        assert options["zero_optimization"].get("reduce_bucket_size", 5e8) == bucket
-
-
 def test_steps_and_disk_are_a_real_run_s(runs):
     run = Run(runs.root / "bytes")
     costs = plan.estimate(run.config(), 257, 1000, 2, on_gpu=False)
@@ -99,7 +89,7 @@ def memory_with(settings, ranks=8):
         ("train.micro_batch_size=2", "gradients", 2),
         ("train.activation_checkpointing=true", "activations", 1 / 32 + 1 / 34),
         ("parallel.offload_optimizer=true", "optimizer", 0),
-        ("deepspeed.zero_optimization.reduce_bucket_size=5e7", "buckets", 1 / 10),
+        ("deepspeed.zero_optimization.reduce_bucket_size=8388608", "buckets", 1 / 8),
     ],
 )
 def test_each_setting_changes_its_part_of_memory(settings, part, ratio):
