@@ -34,8 +34,10 @@ lint: install
 	$(BIN)/mypy
 
 benchmark: install
-	$(BIN)/python -m benchmarks speed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[benchmarks]'
+	$(BIN)/python -m benchmarks --write
+	$(BIN)/python -m benchmarks plot
 
 gpu: install
-	$(BIN)/pytest -m gpu
-	$(BIN)/python -m benchmarks speed
+	$(BIN)/pytest tests/models tests/layers tests/tasks/lm/test_generation.py
+	$(BIN)/python -m benchmarks --write

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from itertools import zip_longest
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from benchmarks.timing import DEVICE, seconds, show
+from benchmarks.tables import duration, show, times
+from benchmarks.timing import DEVICE, seconds
 from introfactor.models.blocks import attend
 
 PATHS = 3
@@ -23,7 +25,8 @@ def causal_masks(length: int, dtype: torch.dtype) -> list[Tensor]:
     return [causal.repeat(1, i + 1) for i in range(PATHS)]
 
 
-def compare(batch: int, heads: int, length: int, head_dim: int, dtype: torch.dtype) -> None:
+def compare(batch: int, heads: int, length: int, head_dim: int, *goals: float) -> None:
+    precision, dtype = ("bf16", torch.bfloat16) if DEVICE.type == "cuda" else ("fp32", torch.float32)
     inputs = [
         torch.randn(batch, length, heads, head_dim, device=DEVICE, dtype=dtype).transpose(1, 2).requires_grad_()
         for _ in range(3 * PATHS)
@@ -37,24 +40,26 @@ def compare(batch: int, heads: int, length: int, head_dim: int, dtype: torch.dty
     def masked(q: Tensor, k: list[Tensor], v: list[Tensor], mask: Tensor) -> Tensor:
         return F.scaled_dot_product_attention(q, torch.cat(k, 2), torch.cat(v, 2), mask)
 
-    def timed(path: Callable[..., Tensor], compiled: bool = False) -> float:
-        def forward() -> list[Tensor]:
-            return [path(queries[i], keys[: i + 1], values[: i + 1], masks[i]) for i in range(PATHS)]
+    def timed(path: Callable[..., Tensor]) -> float:
+        def both_passes() -> None:
+            outputs = [path(queries[i], keys[: i + 1], values[: i + 1], masks[i]) for i in range(PATHS)]
+            torch.autograd.grad(outputs, inputs, [grad] * PATHS)
 
-        run = torch.compile(forward, dynamic=False) if compiled else forward
-        return seconds(lambda: torch.autograd.grad(run(), inputs, [grad] * PATHS))
+        return seconds(both_passes)
 
-    own = timed(ours)
-    figures = {"ms": own * 1e3, "times_dense": timed(dense) / own, "times_masked_SDPA": timed(masked) / own}
-    if DEVICE.type == "cuda":
-        figures["compiled_ms"] = timed(ours, compiled=True) * 1e3
-    show(f"attention, batch {batch}, {heads} heads of {head_dim}, T {length}, {str(dtype)[6:]}", **figures)
+    own, peers = timed(ours), {"the dense formula": dense, "masked SDPA": masked}
+    show(
+        f"attention at T = {length:,}: batch {batch}, {heads} heads of {head_dim}, {precision}",
+        duration(own),
+        *(times(timed(peers[name]) / own, name, goal) for name, goal in zip_longest(peers, goals)),
+    )
 
 
 def main() -> None:
     if DEVICE.type == "cuda":
-        compare(4, 16, 4096, 128, torch.bfloat16)
-        compare(12, 12, 1536, 64, torch.bfloat16)
+        compare(4, 16, 4096, 128, 5, 2)
+        compare(12, 12, 1536, 64)
     else:
-        for batch, length in ((1, 2048), (2, 700), (12, 64)):
-            compare(batch, 4, length, 64, torch.float32)
+        compare(1, 4, 2048, 64, 3, 1.6)
+        compare(2, 4, 700, 64)
+        compare(12, 4, 64, 64, 1, 1)

@@ -20,15 +20,18 @@ def _table(rows: int, dim: int) -> Tensor:
     return (torch.randn(rows, dim, device=DEVICE) * 1e-3).requires_grad_()
 
 
+def complex_scores(heads: Tensor, rel: Tensor, states: Tensor) -> Tensor:
+    (a, b), (c, d) = heads.chunk(2, 1), rel.chunk(2, 1)
+    return torch.cat([a * c - b * d, a * d + b * c], 1) @ states.T
+
+
 def complex_n3_loss(states: Tensor, relations: Tensor, edges: list[Tensor]) -> Tensor:
     heads, rel, tails = states[edges[0]], relations[edges[1]], states[edges[2]]
-    (a, b), (c, d) = heads.chunk(2, 1), rel.chunk(2, 1)
-    scores = torch.cat([a * c - b * d, a * d + b * c], 1) @ states.T
     cubes = sum(
         (real**2 + imaginary**2).pow(1.5).sum()
         for real, imaginary in (each.chunk(2, 1) for each in (heads, rel, tails))
     )
-    return F.cross_entropy(scores, edges[2], reduction="sum") + N3 * cubes
+    return F.cross_entropy(complex_scores(heads, rel, states), edges[2], reduction="sum") + N3 * cubes
 
 
 def dense_layer(entities: int, relations: int, dim: int, batch: int) -> Callable[[], None]:
@@ -49,19 +52,24 @@ def dense_layer(entities: int, relations: int, dim: int, batch: int) -> Callable
     return step
 
 
-def autograd_trainer(entities: int, relations: int, dim: int, batch: int, bf16: bool = False) -> Callable[[], None]:
+class AutogradTrainer:
     """ComplEx-N3 with torch's Adagrad: the usual research code."""
-    states, weights = _table(entities, dim), _table(2 * relations, dim)
-    optimizer = torch.optim.Adagrad([states, weights], 0.1)
 
-    def step() -> None:
-        optimizer.zero_grad()
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=bf16):
-            loss = complex_n3_loss(states, weights, _edges(entities, relations, batch))
-        (loss / batch).backward()
-        optimizer.step()
+    def __init__(self, entities: int, relations: int, dim: int, bf16: bool = False) -> None:
+        self.states, self.relations, self.bf16 = _table(entities, dim), _table(2 * relations, dim), bf16
+        self.optimizer = torch.optim.Adagrad([self.states, self.relations], 0.1)
 
-    return step
+    def step(self, edges: list[Tensor]) -> None:
+        self.optimizer.zero_grad()
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=self.bf16):
+            loss = complex_n3_loss(self.states, self.relations, edges)
+        (loss / len(edges[0])).backward()
+        self.optimizer.step()
+
+
+def autograd_trainer(entities: int, relations: int, dim: int, batch: int, bf16: bool = False) -> Callable[[], None]:
+    trainer = AutogradTrainer(entities, relations, dim, bf16)
+    return lambda: trainer.step(_edges(entities, relations, batch))
 
 
 def three_products(entities: int, dim: int, batch: int, dtype: torch.dtype) -> Callable[[], None]:
@@ -86,9 +94,8 @@ def pykeen_model(entities: int, relations: int, dim: int) -> tuple[Any, Any]:
     triples = torch.stack([torch.randint(size, (50_000,)) for size in (entities, relations, entities)], 1)
     factory = CoreTriplesFactory(triples, entities, relations, create_inverse_triples=True)
     n3 = {"regularizer": "PowerSum", "regularizer_kwargs": {"p": 3.0, "weight": N3}}
-    return ComplEx(triples_factory=factory, embedding_dim=dim // 2, loss="crossentropy", random_seed=0, **n3).to(
-        DEVICE
-    ), factory
+    model = ComplEx(triples_factory=factory, embedding_dim=dim // 2, loss="crossentropy", random_seed=0, **n3)
+    return model.to(DEVICE), factory
 
 
 def pykeen_trainer(

@@ -1,7 +1,6 @@
 """How memory, step time and traffic behave as the graph grows, on two ranks."""
 
 import json
-import subprocess
 import sys
 import time
 from collections import Counter
@@ -11,16 +10,17 @@ from typing import Any
 import psutil
 import torch.distributed as dist
 
-from benchmarks.data_preparation import time_preparing, write_graph
-from benchmarks.kg_step import graph, our_step
-from benchmarks.timing import command, metrics, show, training
+from benchmarks import preparation
+from benchmarks.generated import graph, write_graph
+from benchmarks.kg_step import our_step
+from benchmarks.tables import duration, show
+from benchmarks.timing import metrics, run_command, training
 from introfactor.config import load_config
-from introfactor.config.common import default_cache_dir
 from introfactor.launcher import join, start_ranks
 from introfactor.tasks.task import build_task
 from introfactor.training.engine import Engine
 
-RANKS, DIM = 2, 64
+RANKS, ENTITIES, DIM = 2, 10_000_000, 64
 MODEL = [f"model.dim={DIM}", "model.n3=0.05", "model.relation_prediction=0", "train.batch_size=1024"]
 
 
@@ -46,28 +46,23 @@ def watched_run(settings: list[str]) -> tuple[int, float, list[dict[str, Any]]]:
         return peak, time.perf_counter() - start, metrics(run)
 
 
-def memory(path: Path, entities: int, negatives: int | str, steps: int, queries: int, empty: int) -> None:
+def memory(path: Path, negatives: int | str, steps: int, queries: int, empty: int, goal: float) -> None:
     settings = [f"data.path={path}", *MODEL, f"model.negatives={negatives}", f"train.steps={steps}"]
     settings += [f"train.eval_queries={queries}", f"train.eval_every={steps}"]
-    subprocess.run(command("partition", "kg", *settings, "--ranks", RANKS), check=True, capture_output=True)
-    plan = json.loads(
-        subprocess.check_output(command("plan", "kg", *settings, "--ranks", RANKS, "--json"), stderr=subprocess.DEVNULL)
-    )
+    run_command("partition", "kg", *settings, "--ranks", RANKS)
+    plan = json.loads(run_command("plan", "kg", *settings, "--ranks", RANKS, "--json"))
     peak, seconds, lines = watched_run(settings)
-    share, used = 2 * entities * DIM * 4 / RANKS, peak - empty
+    share, used = 2 * ENTITIES * DIM * 4 / RANKS, peak - empty
     show(
-        f"{entities:,} entities, negatives {negatives}, {steps} steps, ranked and saved",
-        queries=lines[-1]["valid_queries"],
-        seconds=seconds,
-        ranking_seconds=lines[-1]["seconds"],
-        peak_GB=used / 1e9,
-        of_its_share=used / share,
-        plan_over_peak=sum(plan["memory"].values()) / used,
+        f"`negatives: {negatives}`, {steps} steps, a save, and {lines[-1]['valid_queries']:,} queries ranked",
+        f"{duration(seconds)}, of which ranking {duration(lines[-1]['seconds'])}",
+        f"peak {used / 1e9:.2f} GB a rank, {used / share:.2f} of its share of the caches (goal {goal})",
+        f"`plan` says {sum(plan['memory'].values()) / 1e9:.2f} GB",
     )
 
 
-def count_traffic(settings: list[str], steps: int = 10) -> None:
-    """On each rank: the bytes of the tensors that ten steps hand to each collective."""
+def count_traffic(result: Path, settings: list[str], steps: int = 10) -> None:
+    """On each rank. Writes the bytes of the tensors that a step hands to each collective, as a mean over the ranks."""
     counts: Counter[str] = Counter()
 
     def counted(name: str, tensors: int) -> None:
@@ -91,43 +86,41 @@ def count_traffic(settings: list[str], steps: int = 10) -> None:
             engine.step(task.batch(step), 0.1)
         total = sum(world.gather(counts), Counter[str]())
         if world.is_first:
-            label = " ".join(setting.rpartition("/")[2] for setting in settings if setting not in MODEL)
-            show(
-                f"kB a rank and step, {label}",
-                **{name: size / steps / world.size / 1e3 for name, size in total.items()},
-            )
+            result.write_text(json.dumps({name: size / steps / world.size for name, size in total.items()}))
 
 
-def traffic(path: Path, *settings: str) -> None:
-    if start_ranks(RANKS, ["-m", "benchmarks.large_graph", f"data.path={path}", *MODEL, *settings]):
+def traffic(work: str, path: Path, *settings: str) -> None:
+    result = path.with_suffix(".json")
+    if start_ranks(RANKS, ["-m", "benchmarks.large_graph", str(result), f"data.path={path}", *MODEL, *settings]):
         raise RuntimeError("counting the traffic failed")
+    counts = json.loads(result.read_text())
+    cut = [f"{counts['all_to_all_single'] / 1e3:,.0f} kB of it for cut edges"] if "all_to_all_single" in counts else []
+    show(f"traffic, {work}", f"{sum(counts.values()) / 1e3:,.0f} kB a rank and step", *cut)
 
 
-def main(folder: Path, entities: int) -> None:
-    small, medium = graph(folder, 10**5, 100, 10**6), graph(folder, entities // 10, 100, entities)
-    large = graph(folder, entities, 100, 10 * entities)
-    time_preparing(medium, entities, default_cache_dir())
-    time_preparing(large, 10 * entities, default_cache_dir())
+def main(folder: Path) -> None:
+    small, medium, large = (graph(folder, count, 100, 10 * count) for count in (10**5, 10**6, ENTITIES))
+    show("preparing 1 million entities and 10 million triples", *preparation.triples(medium, 10**7))
+    show("preparing 10 million entities and 100 million triples", *preparation.triples(large, 10 * ENTITIES))
     tiny = ["data.path=demo:genealogy:32", "model.dim=2", "train.steps=200", "train.batch_size=2"]
-    subprocess.run(command("prepare", "kg", *tiny), check=True, capture_output=True)
+    run_command("prepare", "kg", *tiny)
     empty = watched_run(tiny)[0]
-    show("the empty process", GB=empty / 1e9)
-    memory(large, entities, 1024, 200, 2000, empty)
-    memory(large, entities, "all", 2, 100, empty)
+    show("the empty process", f"{empty / 1e9:.2f} GB")
+    memory(large, 1024, 200, 2000, empty, 1.25)
+    memory(large, "all", 1, 100, empty, 1.9)
 
     times = [our_step(path, DIM, 1024, "model.negatives=1024", every=100, ranks=RANKS) for path in (small, large)]
-    show(
-        f"sampled step at 100,000 and {entities:,} entities",
-        small_ms=times[0] * 1e3,
-        large_ms=times[1] * 1e3,
-        ratio=times[1] / times[0],
-    )
-    for path, negatives in ((small, 1024), (large, 1024), (small, "all"), (medium, "all")):
-        traffic(path, f"model.negatives={negatives}")
+    figures = f"{duration(times[0])} and {duration(times[1])}", f"a ratio of {times[1] / times[0]:.2f} (goal 1.5)"
+    show("a sampled step at 100,000 and at 10 million entities", *figures)
+    traffic("sampled, 100,000 entities", small, "model.negatives=1024")
+    traffic("sampled, 10 million entities", large, "model.negatives=1024")
+    traffic("all of 100,000 entities", small, "model.negatives=all")
+    traffic("all of 1 million entities", medium, "model.negatives=all")
     communities = write_graph(folder / "communities.tsv", 10**5, 10**6, communities=50)
     for method in ("balanced", "metis"):
-        traffic(communities, "model.negatives=1024", f"parallel.partition={method}")
+        settings = "model.negatives=1024", f"parallel.partition={method}"
+        traffic(f"sampled, 100,000 entities in 50 communities, `{method}`", communities, *settings)
 
 
 if __name__ == "__main__":
-    count_traffic(sys.argv[1:])
+    count_traffic(Path(sys.argv[1]), sys.argv[2:])

@@ -1,4 +1,4 @@
-"""Timing calls and commands, and printing the figures."""
+"""Timing calls and commands."""
 
 import json
 import os
@@ -14,7 +14,13 @@ from typing import Any
 
 import torch
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+from introfactor.config.kg import KGTrain
+from introfactor.parallel.world import World
+from introfactor.tasks.task import uses_bf16
+
+DEVICE = World.alone().device
+BF16 = uses_bf16(KGTrain(), World.alone())
+PRECISIONS = {"fp32": torch.float32} | ({"bf16": torch.bfloat16} if BF16 else {})
 
 
 def seconds(work: Callable[[], object], budget: float = 1.0) -> float:
@@ -36,6 +42,13 @@ def seconds(work: Callable[[], object], budget: float = 1.0) -> float:
 
 def command(*arguments: object) -> list[str]:
     return [sys.executable, "-m", "introfactor", *map(str, arguments)]
+
+
+def run_command(*arguments: object) -> str:
+    result = subprocess.run(command(*arguments), capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(result.stderr)
+    return result.stdout
 
 
 @contextmanager
@@ -73,11 +86,3 @@ def step_line(recipe: str, settings: list[str], every: int, lines: int = 5, rank
             time.sleep(0.2)
     line = sorted(found[1:], key=lambda line: line["seconds"])[len(found[1:]) // 2]
     return {**line, "seconds": line["seconds"] / every}
-
-
-def show(work: str, **figures: object) -> None:
-    cells = (
-        f"{name.replace('_', ' ')} {f'{value:,.4g}' if isinstance(value, float) else value}"
-        for name, value in figures.items()
-    )
-    print(f"{work}: {'; '.join(cells)}", flush=True)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.data_preparation import generate_triples
+from benchmarks.generated import generate_triples
 from introfactor.config.data import GraphData
 from introfactor.data import prepare_graph
 from introfactor.graph_partition import measure, partition_graph
