@@ -13,6 +13,8 @@ from torch.nn import functional as F
 
 from .flash import Kernel, kernel_for
 from .group import wide
+from .short import attend_short
+from .tiles import SHORT_SEQUENCE
 
 
 def attend(
@@ -24,6 +26,9 @@ def attend(
     """
     queries, positions = q.shape[2], keys[0].shape[2]
     causal = causal and queries > 1
+    short = q.is_cpu and queries == positions <= SHORT_SEQUENCE and not torch.compiler.is_compiling()
+    if mask is None and causal and short:
+        return attend_short(q, keys, values)
     if mask is None and (queries == positions or not causal) and (kernel := kernel_for(q, keys[0])):
         return _Merged.apply(kernel, causal, q, *keys, *values)
 

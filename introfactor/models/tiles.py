@@ -6,8 +6,15 @@ LOGITS_AT_ONCE = {"cpu": 2**24, "cuda": 2**29}
 """In the language model's head."""
 TILE_BYTES = {"cpu": 2**25 - 2**20, "cuda": 2**30}
 """In the ReFactor step. Above 32 MiB, the C library would map and zero each CPU tile anew."""
+SHORT_SEQUENCE = 768
+"""Up to this length, causal attention on a CPU keeps its probabilities: see `short.py`."""
 
 _MIN_QUERIES = 128
+
+
+def query_tile(length: int) -> int:
+    """Of a short sequence. Smaller tiles skip more of the masked half, but make slower products."""
+    return 32 if length < 128 else 64
 
 
 def tile_shape(queries: int, candidates: int, dim: int, area: int, most_queries: int | None) -> tuple[int, int]:

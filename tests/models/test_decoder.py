@@ -8,6 +8,7 @@ from introfactor.models.blocks import attend
 from introfactor.models.decoder import Decoder
 from introfactor.tasks.lm import plan
 from introfactor.tasks.lm.task import architecture
+from introfactor.models.tiles import SHORT_SEQUENCE
 from tests import oracles
 
 WORDS = 70
@@ -52,6 +53,28 @@ def test_loss_logits_and_gradients_equal_the_definition(variant, recompute, monk
     assert sum(weight.numel() for weight in weights.values()) == plan.parameters(settings, WORDS)
 
 
+def attention_error(device, dtype, length, head_dim, kv_heads, causal):
+    """Of path 3's output and of its gradients, against the dense formula in float64."""
+    given = [
+        torch.randn(2, length, heads, head_dim, device=device, dtype=dtype).transpose(1, 2).requires_grad_()
+        for heads in [4, *[kv_heads] * 6]
+    ]
+    exact = [each.detach().double().requires_grad_() for each in given]
+    mask = oracles.causal_mask(length) if causal else torch.zeros(length, length).double()
+    output = attend(given[0], given[1:4], given[4:], causal=causal)
+    expected = oracles.path_outputs(exact[:1] * 3, exact[1:4], exact[4:], mask.to(device))[2]
+    direction = torch.randn(output.shape, device=device, dtype=dtype)
+    results = output, *torch.autograd.grad(output, given, direction)
+    references = expected, *torch.autograd.grad(expected, exact, direction.double())
+    return max(map(oracles.relative_error, results, references))
+
+
+@pytest.mark.parametrize("length", [2, 32, 33, 200, SHORT_SEQUENCE + 1])
+@pytest.mark.parametrize(("dtype", "kv_heads", "tolerance"), [(torch.float64, 4, 1e-13), (torch.bfloat16, 2, 0.01)])
+def test_short_and_long_sequences_on_a_cpu_equal_the_dense_formula(length, dtype, kv_heads, tolerance):
+    assert attention_error("cpu", dtype, length, 8, kv_heads, causal=True) < tolerance
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("dtype", "length", "head_dim", "kernel", "tolerance"),
@@ -69,20 +92,10 @@ def test_loss_logits_and_gradients_equal_the_definition(variant, recompute, monk
 @pytest.mark.parametrize("kv_heads", [4, 2])
 @pytest.mark.parametrize("causal", [True, False])
 def test_each_gpu_kernel_equals_the_dense_formula(dtype, length, head_dim, kernel, tolerance, kv_heads, causal):
-    def inputs(heads):
-        return [torch.randn(2, length, heads, head_dim, device="cuda", dtype=dtype).transpose(1, 2) for _ in range(3)]
-
-    given = [each.requires_grad_() for each in [*inputs(4)[:1], *inputs(kv_heads), *inputs(kv_heads)]]
+    q = torch.empty(2, 4, length, head_dim, device="cuda", dtype=dtype)
     if torch.cuda.get_device_capability()[0] >= 9:
-        assert flash.kernel_for(given[0], given[1]) is kernel
-    exact = [each.detach().double().requires_grad_() for each in given]
-    mask = oracles.causal_mask(length).cuda() if causal else torch.zeros(length, length).double().cuda()
-    output = attend(given[0], given[1:4], given[4:], causal=causal)
-    expected = oracles.path_outputs(exact[:1] * 3, exact[1:4], exact[4:], mask)[2]
-    direction = torch.randn(output.shape, device="cuda", dtype=dtype)
-    results = output, *torch.autograd.grad(output, given, direction)
-    references = expected, *torch.autograd.grad(expected, exact, direction.double())
-    assert max(map(oracles.relative_error, results, references)) < tolerance
+        assert flash.kernel_for(q, q) is kernel
+    assert attention_error("cuda", dtype, length, head_dim, kv_heads, causal) < tolerance
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ PREFIX = "model."
 SHARD_BYTES = 2 * 10**9
 """About the largest file, and so the most of the model that is in memory at once."""
 
-_MODEL_FILES = ("decoder", "attention", "blocks", "flash", "head", "split", "group", "tiles")
+_MODEL_FILES = ("decoder", "attention", "blocks", "flash", "short", "head", "split", "group", "tiles")
 _WRAPPER = "modeling_introfactor"
 
 

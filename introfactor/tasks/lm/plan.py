@@ -5,7 +5,7 @@ from typing import Any
 
 from introfactor.config.common import ZERO_BUCKET
 from introfactor.config.lm import LMConfig, LMModel
-from introfactor.models.tiles import LOGITS_AT_ONCE
+from introfactor.models.tiles import LOGITS_AT_ONCE, SHORT_SEQUENCE, query_tile
 
 _LIVE_PARAMETERS = 10**9
 """What ZeRO-3 keeps gathered at most."""
@@ -51,12 +51,12 @@ def micro_batches(batch_size: int, micro_batch_size: int | None, data_ranks: int
 def saved_per_token(config: LMConfig, itemsize: int, on_gpu: bool) -> float:
     """The bytes that one block keeps for its backward pass, on one rank."""
     model, parallel = config.model, config.parallel
-    dim, kv_dim, paths = model.dim, _kv_dim(model), paths_of(model)
+    dim, paths = model.dim, paths_of(model)
     # What all tensor-parallel ranks hold, unless sequence parallelism splits it: the two norms' inputs (on a CPU, two
     # float32 tensors each) and the feed-forward's.
     between = 2 * dim * (itemsize if on_gpu else 8) + dim * itemsize
-    # What they split: the projections, q and k again once rotated, the paths' outputs, and gate, up and their product.
-    inside = (paths * (2 * (dim + kv_dim) + kv_dim) + paths * dim + 3 * model.feed_forward) * itemsize
+    # What they split: attention's own, the paths' outputs, and gate, up and their product.
+    inside = _saved_by_attention(config, itemsize, on_gpu) + (paths * dim + 3 * model.feed_forward) * itemsize
     if model.attention == "introspective":
         between += dim * itemsize
         inside += dim * itemsize
@@ -65,11 +65,20 @@ def saved_per_token(config: LMConfig, itemsize: int, on_gpu: bool) -> float:
         if model.attention == "introspective":
             # In float32: the normalised paths, their mix, and wider copies of bf16 outputs.
             inside += (paths + 1 + paths * (itemsize < 4)) * dim * 4
-    elif not on_gpu and itemsize < 4:
-        # A CPU attends in float32, and the compiler keeps those copies of q, k and v in place of the projections.
-        inside += paths * kv_dim * itemsize
     # Attention's input is whole on every rank.
     return dim * itemsize + between / _token_shares(config) + inside / parallel.model_parallel_size
+
+
+def _saved_by_attention(config: LMConfig, itemsize: int, on_gpu: bool) -> float:
+    model, compiles = config.model, _compiles(config, on_gpu)
+    dim, kv_dim, paths, context = model.dim, _kv_dim(model), paths_of(model), model.context
+    if not on_gpu and not compiles and context <= SHORT_SEQUENCE:
+        # In float32: the queries, and for each block that a path reads, its keys, values and probabilities.
+        keys_seen = min(context, (context + query_tile(context)) / 2)
+        return 4 * (paths * dim + paths * (paths + 1) / 2 * (2 * dim + model.heads * keys_seen))
+    if not on_gpu and compiles and itemsize < 4:
+        return 4 * paths * (dim + 2 * kv_dim)  # A CPU attends in float32, and the compiler keeps those copies.
+    return paths * (2 * (dim + kv_dim) + kv_dim) * itemsize  # The projections, and q and k again once rotated.
 
 
 def estimate(config: LMConfig, vocab_size: int, tokens: int, ranks: int, on_gpu: bool) -> dict[str, Any]:

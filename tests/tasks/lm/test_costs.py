@@ -25,6 +25,8 @@ def config_with(settings):
     ("settings", "dtype"),
     [
         ("train.compile=false", torch.float32),
+        ("train.compile=false model.context=256", torch.float32),
+        ("train.compile=false model.context=800", torch.float32),
         ("train.compile=false model.kv_heads=2 model.paths=2", torch.bfloat16),
         ("train.compile=false model.attention=standard", torch.bfloat16),
         ("train.compile=true model.paths=2", torch.bfloat16),
@@ -43,14 +45,16 @@ def test_activations_are_what_a_block_saves(settings, dtype, monkeypatch):
         saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor
 
-    x = torch.randn(64, 128, dtype=dtype, device=device, requires_grad=True)
-    rel_pos = tuple(table.float() for table in rotation(torch.arange(8, device=device), 32))
+    context = config.model.context
+    tokens = max(64, context)
+    x = torch.randn(tokens, 128, dtype=dtype, device=device, requires_grad=True)
+    rel_pos = tuple(table.float() for table in rotation(torch.arange(context, device=device), 32))
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         output = model.blocks[0](x, rel_pos, None, None)
     assert output.requires_grad
     for parameter in model.parameters():
         saved.pop(parameter.untyped_storage().data_ptr(), None)
-    planned = 64 * plan.saved_per_token(config, dtype.itemsize, device.type == "cuda")
+    planned = tokens * plan.saved_per_token(config, dtype.itemsize, device.type == "cuda")
     assert planned == pytest.approx(sum(saved.values()), rel=0.05)
 
 
