@@ -53,8 +53,10 @@ def start_up(folder: Path) -> None:
     show("`predict`", duration(predict), f"{duration(predict - importing('torch'))} over importing torch (goal 1.5 s)")
 
     libraries = importing("torch, deepspeed")
-    for recipe in ("kg-demo", "lm-demo"):
+    # Any torch optimiser imports torch's compiler, and ZeRO its back end too.
+    for recipe, later in (("kg-demo", "torch._dynamo"), ("lm-demo", "deepspeed.runtime.zero.muon.muon_optimizer")):
         run_command("prepare", recipe)
         own = statistics.median(first_step(recipe) for _ in range(3))
         over = f"{duration(own - libraries)} over importing torch and DeepSpeed (goal 2 s)"
-        show(f"`{recipe}`, from launch to the first step", duration(own), over)
+        rest = f"{duration(own - importing(f'torch, deepspeed, {later}'))} over all that they go on to import"
+        show(f"`{recipe}`, from launch to the first step", duration(own), over, rest)

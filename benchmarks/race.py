@@ -20,7 +20,8 @@ GOAL, DIM, BATCH, MOST_EPOCHS = 0.33, 256, 1024, 30
 def ours(path: str) -> tuple[float, int]:
     """Seconds from the launch, with the files not yet prepared, and epochs."""
     epoch, start = math.ceil(272_115 / (BATCH // 2)), time.perf_counter()
-    settings = f"model.dim={DIM} model.negatives=1024 train.eval_every={epoch} train.eval_queries=100000"
+    model = f"model.dim={DIM} model.negatives=1024 model.relation_prediction=0"
+    settings = f"{model} train.eval_every={epoch} train.eval_queries=100000"
     with training("fb15k-237", [f"data.path={path}", *settings.split()]) as (process, run):
         while process.poll() is None:
             if reached := [line["step"] for line in metrics(run) if line.get("valid_mrr", 0) >= GOAL]:
@@ -46,19 +47,14 @@ def validation_mrr(trainer: AutogradTrainer, graph: Graph) -> float:
 
 
 def peer(graph: Graph) -> tuple[float, int]:
-    """Seconds in its training steps alone, and epochs."""
-    trainer, edges, seconds = (
-        AutogradTrainer(graph.num_entities, graph.num_relations, DIM),
-        queries(graph, "train"),
-        0.0,
-    )
+    """Seconds, without its start and without reading the files, and epochs."""
+    trainer, edges = AutogradTrainer(graph.num_entities, graph.num_relations, DIM), queries(graph, "train")
+    start = time.perf_counter()
     for epoch in range(1, MOST_EPOCHS + 1):
-        start = time.perf_counter()
         for batch in edges[torch.randperm(len(edges))].split(BATCH):
             trainer.step([*batch.T])
-        seconds += time.perf_counter() - start
         if validation_mrr(trainer, graph) >= GOAL:
-            return seconds, epoch
+            return time.perf_counter() - start, epoch
     raise RuntimeError("the peer ended short of the goal")
 
 

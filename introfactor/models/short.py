@@ -1,7 +1,7 @@
 """Causal attention over several blocks of keys, for short sequences on a CPU.
 
-torch's CPU flash kernel skips masked keys only 512 at a time, and computes the probabilities twice. This takes a tile of
-queries against the keys up to its end, and keeps the probabilities.
+torch's CPU flash kernel skips masked keys only 512 at a time, and computes the probabilities twice. This takes a tile
+of queries against the keys up to its end, and keeps the probabilities.
 """
 
 from collections.abc import Sequence

@@ -6,9 +6,9 @@ from introfactor.config.lm import LMModel
 from introfactor.models import flash, head
 from introfactor.models.blocks import attend
 from introfactor.models.decoder import Decoder
+from introfactor.models.tiles import SHORT_SEQUENCE
 from introfactor.tasks.lm import plan
 from introfactor.tasks.lm.task import architecture
-from introfactor.models.tiles import SHORT_SEQUENCE
 from tests import oracles
 
 WORDS = 70
