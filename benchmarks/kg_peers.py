@@ -1,5 +1,6 @@
 """What people would otherwise train a factorisation model with. Each function returns one training step."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -124,10 +125,11 @@ def pykeen_trainer(
     return step
 
 
-def pykeen_evaluation(entities: int, relations: int, dim: int, batch: int) -> Callable[[], None]:
-    """Filtered ranking of `batch` triples in both directions, twice over."""
+def pykeen_evaluation(entities: int, relations: int, dim: int, batch: int, triples: int) -> Callable[[], None]:
+    """Filtered ranking of this many triples, in both directions."""
     from pykeen.evaluation import RankBasedEvaluator
 
     model, factory = pykeen_model(entities, relations, dim)
+    logging.getLogger("torch_max_mem").setLevel(logging.ERROR)  # It warns of the CPU in every call.
     evaluator, known = RankBasedEvaluator(metrics=["mrr"], add_defaults=False), factory.mapped_triples
-    return lambda: evaluator.evaluate(model, known[: 2 * batch], batch, additional_filter_triples=known, use_tqdm=False)
+    return lambda: evaluator.evaluate(model, known[:triples], batch, additional_filter_triples=known, use_tqdm=False)

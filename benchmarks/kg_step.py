@@ -56,15 +56,15 @@ def beside_pykeen(folder: Path) -> None:
     """Queries a second, with PyKEEN at the best of several batch sizes."""
     if find_spec("pykeen") is None:
         raise SystemExit("PyKEEN is missing: pip install '.[benchmarks]'")
-    path, shape, sizes = graph(folder, *FB15K_237), (*FB15K_237[:2], 256), (8, 32, 128, 256)
-    for negatives, goal in ((None, 50), (1024, 10)):
+    path, shape = graph(folder, *FB15K_237), (*FB15K_237[:2], 256)
+    for negatives, sizes, goal in ((None, (64, 256, 1024, 4096), 50), (1024, (8, 32, 128, 256), 10)):
         peer = max(batch / seconds(kg_peers.pykeen_trainer(*shape, batch, negatives)) for batch in sizes)
         own = 1024 / our_step(path, 256, 1024, f"model.negatives={negatives or 'all'}")
         work = (
             f"`kg` step with {f'{negatives:,} negatives' if negatives else 'all entities'}: FB15k-237's size, dim 256"
         )
         show(work, f"{own:,.0f} queries a second", times(own / peer, "PyKEEN", goal))
-    peer = max(4 * batch / seconds(kg_peers.pykeen_evaluation(*shape, batch)) for batch in sizes)
+    peer = max(4096 / seconds(kg_peers.pykeen_evaluation(*shape, batch, 2048)) for batch in (64, 256, 1024))
     with training("kg", [f"data.path={path}", "model.dim=256", "train.steps=1"]) as (process, run):
         process.wait()
         line = metrics(run)[-1]

@@ -24,7 +24,8 @@ def main() -> None:
     axes.barh(range(len(bars)), [ratio - 1 for ratio in ratios], left=1, color=colours, tick_label=labels)
     axes.scatter(goals, range(len(bars)), marker="|", s=160, color="black", label="goal")
     for row, (ratio, goal) in enumerate(zip(ratios, goals, strict=True)):
-        axes.text(1.08 * max(ratio, goal), row, f"{ratio:g}×", va="center")
+        end = goal if ratio < goal < 2 * ratio else ratio
+        axes.text(1.08 * end, row, f"{ratio:g}×", va="center")
     axes.set(xscale="log", xlabel="times as fast", xlim=(min(*ratios, 1), 2 * max(ratios)), ylim=(len(bars), -1))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.legend(frameon=False)

@@ -3,12 +3,10 @@ task: kg
 data:
   path: codex-s
 model:
-  dim: 2000
-  step_size: 0.03
+  dim: 512
   n3: 0.01
   relation_prediction: 0.125
 train:
-  epochs: 48
-  learning_rate: 0.03
+  epochs: 50
   batch_size: 1024
   eval_every: 130

@@ -4,7 +4,7 @@ data:
   path: fb15k-237
 model:
   dim: 1024
-  negatives: 2048
+  negatives: 1024
   n3: 0.05
   relation_prediction: 4
 train:

@@ -4,7 +4,7 @@ data:
   path: wn18rr
 model:
   dim: 1024
-  negatives: 8192
+  negatives: 4096
   n3: 0.1
   relation_prediction: 0.05
 train:
