@@ -53,8 +53,9 @@ def memory(path: Path, negatives: int | str, steps: int, queries: int, empty: in
     plan = json.loads(run_command("plan", "kg", *settings, "--ranks", RANKS, "--json"))
     peak, seconds, lines = watched_run(settings)
     share, used = 2 * ENTITIES * DIM * 4 / RANKS, peak - empty
+    ranked = f"{lines[-1]['valid_queries']:,} queries ranked"
     show(
-        f"`negatives: {negatives}`, {steps} step{'s' * (steps > 1)}, a save, and {lines[-1]['valid_queries']:,} queries ranked",
+        f"`negatives: {negatives}`, {steps} step{'s' * (steps > 1)}, a save, and {ranked}",
         f"{duration(seconds)}, of which ranking {duration(lines[-1]['seconds'])}",
         f"peak {used / 1e9:.2f} GB a rank, {used / share:.2f} of its share of the caches (goal {goal})",
         f"`plan` says {sum(plan['memory'].values()) / 1e9:.2f} GB",
