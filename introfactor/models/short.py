@@ -22,10 +22,10 @@ def attend_short(q: Tensor, keys: Sequence[Tensor], values: Sequence[Tensor]) ->
         k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
     k, v = (each.flatten(2, 3).flatten(0, 1) for each in (k, v))
     with torch.autocast("cpu", enabled=False):
-        return _Tiled.apply(wide(q).flatten(0, 1) * q.shape[-1] ** -0.5, k, v).view(q.shape).to(q.dtype)
+        return _ShortAttention.apply(wide(q).flatten(0, 1) * q.shape[-1] ** -0.5, k, v).view(q.shape).to(q.dtype)
 
 
-class _Tiled(torch.autograd.Function):
+class _ShortAttention(torch.autograd.Function):
     """Autograd would pad each tile's gradient to all the keys."""
 
     @staticmethod

@@ -223,7 +223,7 @@ def test_a_later_format_is_refused(train, run):
 def test_a_profiler_trace_on_request(train, run):
     train("train.profile_step=3", "lm-demo")
     trace = json.loads((run.folder / "trace-step-3-rank-0.json").read_text())
-    assert any("attention" in event.get("name", "") for event in trace["traceEvents"])
+    assert {"_ShortAttention", "_ShortAttentionBackward"} <= {event.get("name") for event in trace["traceEvents"]}
 
 
 @pytest.mark.parametrize(
