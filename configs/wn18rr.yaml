@@ -8,7 +8,6 @@ model:
   n3: 0.1
   relation_prediction: 0.05
 train:
-  epochs: 28
+  epochs: 14
   batch_size: 1024
-  eval_every: 1020
-  checkpoint_every: 1020
+  eval_every: 340
