@@ -7,19 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from benchmarks.generated import FB15K_237
 from benchmarks.kg_peers import AutogradTrainer, complex_scores
 from benchmarks.tables import duration, show, times
 from benchmarks.timing import metrics, training
 from introfactor.config.common import default_cache_dir
 from introfactor.config.data import GraphData
 from introfactor.data import Graph, pin_source, prepare_graph
+from introfactor.tasks.kg.batches import Queries
 
 GOAL, DIM, BATCH, MOST_EPOCHS = 0.33, 256, 1024, 30
 
 
 def ours(path: str) -> tuple[float, int]:
     """Seconds from the launch, with the files not yet prepared, and epochs."""
-    epoch, start = math.ceil(272_115 / (BATCH // 2)), time.perf_counter()
+    epoch, start = math.ceil(FB15K_237[2] / (BATCH // 2)), time.perf_counter()
     model = f"model.dim={DIM} model.negatives=1024 model.relation_prediction=0"
     settings = f"{model} train.eval_every={epoch} train.eval_queries=100000"
     with training("fb15k-237", [f"data.path={path}", *settings.split()]) as (process, run):
@@ -31,8 +33,7 @@ def ours(path: str) -> tuple[float, int]:
 
 
 def queries(graph: Graph, split: str) -> Tensor:
-    triples = torch.from_numpy(graph.triples(split).astype(np.int64))
-    return torch.cat([triples, triples.flip(1) + torch.tensor([0, graph.num_relations, 0])])
+    return torch.from_numpy(np.stack(Queries.both_ways(graph.triples(split), graph.num_relations), 1))
 
 
 @torch.no_grad()
