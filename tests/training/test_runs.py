@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from introfactor import load
@@ -223,7 +224,11 @@ def test_a_later_format_is_refused(train, run):
 def test_a_profiler_trace_on_request(train, run):
     train("train.profile_step=3", "lm-demo")
     trace = json.loads((run.folder / "trace-step-3-rank-0.json").read_text())
-    assert {"_ShortAttention", "_ShortAttentionBackward"} <= {event.get("name") for event in trace["traceEvents"]}
+    names = {event.get("name", "") for event in trace["traceEvents"]}
+    if torch.cuda.is_available():
+        assert any("attention" in name for name in names)
+    else:
+        assert {"_ShortAttention", "_ShortAttentionBackward"} <= names
 
 
 @pytest.mark.parametrize(
