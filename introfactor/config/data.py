@@ -4,9 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from introfactor.config.section import AbsolutePath, Section
-
-Share = Annotated[float, Field(ge=0, le=1)]
+from introfactor.config.section import AbsolutePath, Fraction, Section
 
 
 class DataSettings(Section):
@@ -76,9 +74,9 @@ class GraphData(DataSettings):
     """A table of the entities' display names."""
     entity_columns: EntityColumns | None = None
     """Which columns of `entities` to read. Unset: by the header, else id, type (if the triples have types), name."""
-    valid_fraction: Share | None = None
+    valid_fraction: Fraction | None = None
     """The part of the triples to hold out where no validation file is given. Unset: 5%, at most 20,000."""
-    test_fraction: Share | None = None
+    test_fraction: Fraction | None = None
     """The part to hold out for testing where only training triples are given. Unset: 5%, at most 20,000."""
     target_relations: tuple[str, ...] = ()
     """Hold out only triples of these relations."""
@@ -102,7 +100,7 @@ class TextData(DataSettings):
     """The token that ends a document. Unset: the tokenizer's own."""
     text_field: str = "text"
     """The field of JSON Lines, or the column of Parquet, that holds a document."""
-    valid_fraction: Share | None = None
+    valid_fraction: Fraction | None = None
     """The last part of the tokens, held out where no validation file is given. Unset: a tenth, at most 10 million."""
     vocab_size: PositiveInt | None = None
     """For Megatron's .bin/.idx files whose tokenizer is not at hand: the number of token ids."""

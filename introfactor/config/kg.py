@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from introfactor.config.common import RunSettings, TrainSettings
 from introfactor.config.data import GraphData
 from introfactor.config.kg_inference import FeatureSettings, InferenceSettings
-from introfactor.config.section import Section
+from introfactor.config.section import Fraction, Section
 
 
 class KGModel(Section):
@@ -44,6 +44,8 @@ class KGTrain(TrainSettings):
     """The global batch in queries; a triple is two."""
     learning_rate: PositiveFloat = 0.1
     """Adagrad's constant rate for the relations."""
+    decay_fraction: Fraction = 0
+    """The last part of the run, in which `model.step_size` falls linearly towards 0."""
     eval_queries: PositiveInt = 10_000
     """Periodic validation ranks a fixed sample of at most this many queries, against all entities."""
 

@@ -6,10 +6,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from introfactor.config.common import RunSettings, TrainSettings
 from introfactor.config.data import TextData
-from introfactor.config.section import AbsolutePath, Section
+from introfactor.config.section import AbsolutePath, Fraction, Section
 from introfactor.errors import UserError
 
-Fraction = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
 

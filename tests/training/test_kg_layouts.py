@@ -22,6 +22,7 @@ METIS, SAMPLED = "parallel.partition=metis", "model.negatives=24"
 MODELS = {
     "all": "",
     "sampled": SAMPLED,
+    "decay": f"{SAMPLED} train.decay_fraction=0.8",
     "resets": "model.layers=1 model.score=distmult model.relation_prediction=0.5 train.batch_size=600",
     "unrolled": "model.gradient=unrolled",
     "unrolled, SGD": "model.gradient=unrolled model.optimizer=sgd",
@@ -36,6 +37,7 @@ LAYOUTS = [
     (1, "sampled", "cache.device=cpu"),
     *((ranks, model, "") for ranks in (2, 3) for model in ("all", "sampled")),
     *((ranks, "sampled", METIS) for ranks in (2, 3)),
+    (2, "decay", ""),
     (2, "resets", METIS),
     (2, "unrolled", "train.micro_batch_size=100"),
     (2, "unrolled, SGD", "train.micro_batch_size=100"),
@@ -43,6 +45,7 @@ LAYOUTS = [
     (3, "tiny", ""),
     (3, "tiny, sampled", METIS),
 ]
+RESUMED = [("resets", METIS), ("decay", "")]
 # Entities, edges, negatives and the model's settings.
 STEPS = [
     (23, 40, None, {}),
@@ -69,8 +72,9 @@ def runs(tmp_path_factory):
         runs.add(ranks, (ranks, model, layout), f"{models[model]} {layout}")
     runs.add(2, ("moved",), "train.steps=15", stop_at=5)
     runs.add(3, ("moved",), f"train.steps=15 {METIS}")
-    runs.add(2, ("resumed",), f"{models['resets']} {METIS}", stop_at=5)
-    runs.add(2, ("resumed",), f"{models['resets']} {METIS}")
+    for model, layout in RESUMED:
+        for stop_at in (5, None):
+            runs.add(2, ("resumed", model), f"{models[model]} {layout}", stop_at=stop_at)
     for ranks in (1, 2, 3):
         for index, case in enumerate(STEPS):
             runs.cases[ranks] |= {(index, seed): (rank_cases.sharded_step, seed, *case) for seed in SEEDS}
@@ -83,8 +87,11 @@ def test_a_float64_step_equals_the_definition_under_any_partition(runs, ranks, i
     assert all(error < 1e-9 for seed in SEEDS for error in runs.results[ranks][index, seed])
 
 
-@pytest.mark.parametrize(("model", "negatives"), [("all", None), ("sampled", 24)])
-def test_one_process_follows_the_definition(runs, model, negatives):
+@pytest.mark.parametrize(
+    ("model", "negatives", "eighths"),
+    [("all", None, [8] * 10), ("sampled", 24, [8] * 10), ("decay", 24, [8, 8, 8, 7, 6, 5, 4, 3, 2, 1])],
+)
+def test_one_process_follows_the_definition(runs, model, negatives, eighths):
     folder = runs.finished(1, model)
     graph = Graph(Run(folder).data_folder)
     schedule = Schedule(graph.triples("train"), graph.num_entities, graph.num_relations, 301, 0)
@@ -102,7 +109,8 @@ def test_one_process_follows_the_definition(runs, model, negatives):
         (oracles.graph_loss(states, relations, edges, "complex", 0.02, sample) / 301).backward()
         assert line["loss"] == pytest.approx(loss.item(), abs=1e-5)
         assert line["grad_norm"] == pytest.approx(relations.grad.norm().item(), rel=1e-3)
-        states, squares = oracles.refactor_round(states, squares, relations, edges, 0.1, "complex", 0.02, sample)
+        step_size = 0.1 * eighths[step - 1] / 8
+        states, squares = oracles.refactor_round(states, squares, relations, edges, step_size, "complex", 0.02, sample)
         states = states.detach()
         optimizer.step()
     saved = tensors(folder)
@@ -131,8 +139,9 @@ def test_a_run_resumes_on_more_ranks_under_another_partition(runs):
     assert_matches(runs.finished(3, "moved"), runs.finished(1, "longer"))
 
 
-def test_a_resume_on_the_same_layout_is_exact(runs):
-    assert_identical(runs.finished(2, "resumed"), runs.finished(2, 2, "resets", METIS))
+@pytest.mark.parametrize(("model", "layout"), RESUMED)
+def test_a_resume_on_the_same_layout_is_exact(runs, model, layout):
+    assert_identical(runs.finished(2, "resumed", model), runs.finished(2, 2, model, layout))
 
 
 def test_the_caches_reset_after_each_pass(runs):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -97,9 +98,9 @@ class KGTask(Task):
         self.negatives = negatives_for(config, graph.num_entities)
         tiling, self.start = tiling_for(config, world), Start(config, self.features)
         self.caches = Caches(model, self.owners, world, tiling, on_host=config.cache.device == "cpu")
-        # On several ranks the sizes of a rank's routes change from step to step.
+        # A recorded step is fixed, but on several ranks the sizes of a rank's routes change, and in a decay α does.
         fixed = self.caches.states.shard.is_cuda and world.size == 1 and model.gradient == "first_order"
-        self.needs = EngineNeeds(replay=fixed and uses_compiler(train, world))
+        self.needs = EngineNeeds(replay=fixed and not train.decay_fraction and uses_compiler(train, world))
         self.summary = (
             f"ReFactor GNN on {graph.num_entities:,} entities and {len(triples):,} triples, against "
             f"{f'{self.negatives:,} sampled negatives' if self.negatives else 'all entities'}, in "
@@ -137,6 +138,9 @@ class KGTask(Task):
         resets, since = divmod(step - 1, layers * self.schedule.steps_per_epoch) if layers else (0, step - 1)
         if since == 0:
             self.start.reset(self.caches, seeded.stream(self.config.seed, STATES, resets))
+        if decay_steps := self.config.train.decay_fraction * self.steps:
+            remaining = min(1, (self.steps - step + 1) / decay_steps)
+            self.caches.layer = replace(self.caches.layer, step_size=self.config.model.step_size * remaining)
 
     def validate(self, model: nn.Module) -> dict[str, float]:
         if not len(self._valid):
