@@ -34,6 +34,11 @@ class Wanted:
         """Whether the config can say how to read the table, which it cannot for a file of queries."""
         return self.setting.startswith("data.")
 
+    @property
+    def is_list(self) -> bool:
+        """One column is wanted: the first, unless a header says otherwise."""
+        return len(self.names) == 1
+
 
 class Layout(NamedTuple):
     columns: dict[str, int]
@@ -55,6 +60,8 @@ def named_layout(path: Path, names: list[str], wanted: Wanted) -> Layout:
     """Of a file whose columns always have names."""
     if columns := _by_position(len(names), wanted) or _by_name(names, wanted):
         return Layout(_confirmed(columns, str(path), names, wanted), len(names))
+    if wanted.is_list:
+        return Layout(dict.fromkeys(wanted.names, 0), len(names))
     raise which_columns(str(path), names, wanted)
 
 
@@ -81,7 +88,7 @@ def find_layout(path: Path, rows: list[Row], wanted: Wanted) -> Layout:
     if by_position:
         doubtful = (number, [row[index] for index in by_position.values()]) if len(row) >= width else None
         return Layout(by_position, width, skip, has_header=False, doubtful=doubtful)
-    if wanted.chosen or (any(row[roles:]) and width > roles):
+    if wanted.chosen or (any(row[roles:]) and width > roles and not wanted.is_list):
         raise which_columns(f"{path}, line {number}", row, wanted)
     columns = {role: index for index, role in enumerate(wanted.names)}
     return Layout(columns, max(width, roles), skip, has_header=False, doubtful=(number, row[:roles]))
@@ -89,21 +96,32 @@ def find_layout(path: Path, rows: list[Row], wanted: Wanted) -> Layout:
 
 def _by_name(row: list[str], wanted: Wanted) -> dict[str, int] | None:
     """The columns, if `row` is a header that names each role once."""
+    if wanted.is_list:
+        return _list_column(row, wanted)
     columns = {}
     for role, pattern in wanted.names.items():
         if wanted.chosen:
             name = wanted.chosen[role].strip()
             found = [index for index, field in enumerate(row) if field == name]
-            found = found or [index for index, field in enumerate(row) if _plain(field) == _plain(name) != ""]
+            found = found or [index for index, field in enumerate(row) if plain_name(field) == plain_name(name) != ""]
         else:
-            found = [index for index, field in enumerate(row) if re.fullmatch(pattern, _plain(field))]
+            found = [index for index, field in enumerate(row) if re.fullmatch(pattern, plain_name(field))]
         if len(found) != 1:
             return None
         columns[role] = found[0]
     return columns
 
 
-def _plain(name: str) -> str:
+def _list_column(row: list[str], wanted: Wanted) -> dict[str, int] | None:
+    """The first with a usual name, or else the first after pandas' row numbers. A lone field may always be a label."""
+    [(role, pattern)] = wanted.names.items()
+    found = [index for index, field in enumerate(row) if re.fullmatch(pattern, plain_name(field))]
+    if not found and _UNNAMED.fullmatch(row[0]):
+        found = [index for index, field in enumerate(row) if not _UNNAMED.fullmatch(field)]
+    return {role: found[0]} if found and len(row) > 1 else None
+
+
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,6 +41,14 @@ def reading(path: Path) -> Iterator[None]:
         raise UserError(f"{path} is not a whole gzip file ({error}). Copy or compress it again.") from None
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror or error}.") from None
+
+
+def check_regular(path: Path) -> None:
+    """A pipe would give each reading only what the one before has left."""
+    with reading(path):
+        mode = path.stat().st_mode
+    if not stat.S_ISREG(mode):
+        raise UserError(f"{path} is not a regular file. It is read more than once, so save it to a file first.")
 
 
 @contextmanager

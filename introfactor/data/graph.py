@@ -1,6 +1,8 @@
 """A prepared knowledge graph. Run folders keep one, so its files are a stored format: see docs/data.md."""
 
 import difflib
+import re
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -103,12 +105,15 @@ class Graph:
         index = bisect_left(self._labels, label)
         return [index] if index < self.num_entities and self._labels[index] == label else []
 
-    def _entity_id(self, label: str) -> int:
-        found = (
+    def _called(self, label: str) -> list[int]:
+        return (
             self._find(label)
             or [index for kind in self.entity_types for index in self._find(kind + TYPE_SEPARATOR + label)]
             or (self._names.find(label) if self.has_names else [])
         )
+
+    def _entity_id(self, label: str) -> int:
+        found = next(filter(None, map(self._called, _spellings(label))), [])
         if len(found) > 1:
             choices = ", ".join(self.entity_labels(found[:10]))
             raise UserError(f"{label} could be any of {len(found)} entities. Give a whole label: {choices}.")
@@ -129,6 +134,14 @@ class Graph:
             if near := difflib.get_close_matches(label.casefold(), texts, n=5, cutoff=cutoff):
                 return [texts[text] for text in near]
         return self.entity_labels(np.arange(max(0, place - 2), min(place + 3, self.num_entities)))
+
+
+def _spellings(label: str) -> Iterator[str]:
+    """As given; then with its accents encoded otherwise, or as the integer that a column with blanks made a float."""
+    yield label
+    yield from {unicodedata.normalize("NFC", label), unicodedata.normalize("NFD", label)} - {label}
+    if re.fullmatch(r"\d{1,15}\.0", label):
+        yield label.removesuffix(".0")
 
 
 def look_up_relations(labels: Iterable[str], relations: list[str]) -> np.ndarray:

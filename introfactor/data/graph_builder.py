@@ -20,7 +20,7 @@ from introfactor.errors import UserError
 
 _FEW_ENTITIES = 5
 _SUFFIX = "(s|id|label|name|node|entity)?"
-_TRIPLE_NAMES = {
+TRIPLE_NAMES = {
     "head": f"(head|subject|subj|source|src|from|start|h|s|entity1|node1){_SUFFIX}",
     "relation": f"(relation|relationship|predicate|pred|property|rel|edge|metaedge|r|p)(type|{_SUFFIX})",
     "tail": f"(tail|object|obj|target|destination|dst|to|end|t|o|entity2|node2){_SUFFIX}",
@@ -80,9 +80,9 @@ def build_graph(folder: Path, files: dict[str, list[Path]], data: GraphData, giv
 
 def _open_triples(files: dict[str, list[Path]], data: GraphData, scratch: Path) -> tuple[list[tuple[str, Table]], int]:
     """Each file's split and table, and the number of RDF literals left out."""
-    usual = Wanted(_TRIPLE_NAMES, None, "data.columns=[HEAD,RELATION,TAIL]")
+    usual = Wanted(TRIPLE_NAMES, None, "data.columns=[HEAD,RELATION,TAIL]")
     chosen = data.columns.model_dump(exclude_none=True) if data.columns else None
-    wanted = Wanted({role: _TRIPLE_NAMES.get(role, role) for role in chosen or _TRIPLE_NAMES}, chosen, usual.setting)
+    wanted = Wanted({role: TRIPLE_NAMES.get(role, role) for role in chosen or TRIPLE_NAMES}, chosen, usual.setting)
     tables, literals = [], 0
     for split, paths in files.items():
         for index, path in enumerate(paths):

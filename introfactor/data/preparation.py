@@ -12,7 +12,7 @@ from introfactor.config.common import default_cache_dir
 from introfactor.console import say
 from introfactor.data import corpus, demos, graph
 from introfactor.data.corpus import Corpus
-from introfactor.data.files import kind_of, reading
+from introfactor.data.files import check_regular, kind_of
 from introfactor.data.graph import Graph
 from introfactor.data.sources import TEXT_KINDS, TRIPLE_KINDS, is_prepared, locate, refuse_several_graphs, split_files
 from introfactor.data.storage import cached, digest
@@ -109,10 +109,8 @@ def reachable_cache(cache_dir: Path) -> Path:
 
 def _stamp(path: Path, cache_dir: Path) -> list[str | int]:
     """What tells the cache that a file is the one it has read before."""
-    with reading(path):
-        status = path.stat()
-    if not path.is_file():
-        raise UserError(f"{path} is not a regular file. It is read more than once, so save it to a file first.")
+    check_regular(path)
+    status = path.stat()
     if path.parent.parent in (cache_dir.absolute() / "demos", cache_dir.absolute() / "downloads"):
         # These never change, and a cache that is copied to another machine should still know them.
         return [path.parent.name, path.name, status.st_size]

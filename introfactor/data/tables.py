@@ -4,13 +4,13 @@ import csv
 import glob
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, islice
 from pathlib import Path
 
 from introfactor.data.columns import Layout, Row, Wanted, find_layout, named_layout, usual_width
-from introfactor.data.files import kind_of, numbered_lines, open_text
+from introfactor.data.files import check_regular, kind_of, numbered_lines, open_text
 from introfactor.data.parquet_files import open_parquet
 from introfactor.errors import UserError
 
@@ -49,8 +49,7 @@ class Table:
         if not self.delimiter:
             return
         skip, width = self.layout.skip, self.layout.width
-        lines = (line for number, line in numbered_lines(self.path, self.encoding, MAX_LINE) if number > skip)
-        for number, row in _rows(lines, self.delimiter, skip + 1, self.path):
+        for number, row in self._data_rows(self.delimiter):
             where = f"{self.path}, line {number}"
             if len(row) < width or any(row[width:]):
                 may_be_misread = number == skip + 1 and self.wanted.has_settings
@@ -62,6 +61,19 @@ class Table:
             for role, index in self.layout.columns.items():
                 if not row[index] and not self.wanted.is_lenient:
                     raise UserError(f"{where}: the {role.replace('_', ' ')} is empty. Fill it in or remove the line.")
+
+    def place(self, index: int, fields: Sequence[str | None]) -> str:
+        """For a message: where the query's row number `index` is, which has these fields."""
+        wanted, columns = [field or "" for field in fields], self.layout.columns.values()
+        for number, row in self._data_rows(self.delimiter) if self.delimiter else ():
+            if [row[column] for column in columns] == wanted:
+                return f"{self.path}, line {number}"
+        return f"{self.path}, row {index + 1}"
+
+    def _data_rows(self, delimiter: str) -> Iterator[Row]:
+        skip = self.layout.skip
+        lines = (line for number, line in numbered_lines(self.path, self.encoding, MAX_LINE) if number > skip)
+        return _rows(lines, delimiter, skip + 1, self.path)
 
 
 def literal(text: str | Path) -> str:
@@ -81,13 +93,14 @@ def _trimmed(text: str) -> str:
 
 def open_table(path: Path, wanted: Wanted, encoding: str, delimiter: str | None, scratch: Path) -> Table | None:
     """None for a text file without rows."""
+    check_regular(path)
     if kind_of(path) == ".parquet":
         return _open_parquet(path, wanted)
     lines = dropwhile(lambda entry: entry[1].isspace(), numbered_lines(path, encoding, MAX_LINE))
     if not (start := list(islice(lines, _SAMPLE_LINES))):
         return None
     sample = [line for _, line in start]
-    delimiter = delimiter or _likeliest_delimiter(sample)
+    delimiter = delimiter or (_list_delimiter(path, sample) if wanted.is_list else _likeliest_delimiter(sample))
     if not (rows := list(_rows(sample, delimiter, start[0][0]))):
         raise UserError(f"{path}, line {start[0][0]}: the first rows have only empty fields. Remove them.")
     table = Table(
@@ -150,6 +163,13 @@ def _rows(lines: Iterable[str], delimiter: str, first: int = 1, path: Path | Non
             raise UserError(
                 f"{path}, line {start}: bad quoting ({error}). Close each quoted field, and double the quotes in it."
             ) from None
+
+
+def _list_delimiter(path: Path, sample: list[str]) -> str:
+    """A list may have a single column, whose labels hold any of these marks. So only a .csv file is cut at them."""
+    if kind_of(path) != ".csv":
+        return "\t"
+    return next((mark for mark in "\t;" if 2 * usual_width(_rows(sample, mark), 2)[1] > len(sample)), ",")
 
 
 def _likeliest_delimiter(sample: list[str]) -> str:

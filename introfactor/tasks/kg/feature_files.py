@@ -22,7 +22,7 @@ from introfactor.data.parquet_files import open_parquet
 from introfactor.data.storage import write_manifest
 from introfactor.errors import UserError
 from introfactor.tasks.kg.features import FORMAT, MANIFEST, VECTORS, download_encoder
-from introfactor.tasks.kg.user_tables import read_batches
+from introfactor.tasks.kg.user_tables import opened
 
 _ROWS_AT_ONCE = 2**12
 _TEXT_COLUMNS = Wanted(
@@ -69,9 +69,13 @@ def write_features(folder: Path, config: KGConfig, graph: Graph, fingerprint: st
     write_manifest(folder / MANIFEST, FORMAT, fingerprint=fingerprint, **findings)
 
 
+def _graph_labels(graph: Graph) -> pa.ChunkedArray:
+    return pa.chunked_array([pa.array(batch, pa.large_string()) for _, batch, _ in graph.entity_batches()])
+
+
 def _entity_ids(path: Path, labels: pa.Array | pa.ChunkedArray, graph: Graph) -> np.ndarray:
     """Each row's entity, or −1 where the graph has none of that label."""
-    known = pa.chunked_array([pa.array(batch, pa.large_string()) for _, batch, _ in graph.entity_batches()])
+    known = _graph_labels(graph)
     ids = np.asarray(pc.index_in(labels.cast(pa.large_string()), value_set=known).fill_null(-1), np.int64)
     counts = np.bincount(ids[ids >= 0], minlength=1)
     if not counts.any():
@@ -95,8 +99,8 @@ def _encoded(path: Path, config: KGConfig, graph: Graph) -> Rows:
     from introfactor.tasks.kg.encoder import Encoder
 
     def batches() -> Iterator[pa.RecordBatch]:
-        for batch in read_batches(path, _TEXT_COLUMNS, config.data.encoding):
-            yield batch.filter(batch["text"].is_valid())
+        with opened(path, _TEXT_COLUMNS, config.data.encoding) as (_, given):
+            yield from (batch.filter(batch["text"].is_valid()) for batch in given)
 
     ids = _entity_ids(path, pa.chunked_array([batch["id"] for batch in batches()], pa.string()), graph)
     folder, total = download_encoder(config.features, config.cache_dir), np.count_nonzero(ids >= 0)
@@ -113,7 +117,13 @@ def _encoded(path: Path, config: KGConfig, graph: Graph) -> Rows:
 
 def _from_parquet(path: Path, graph: Graph) -> Rows:
     with open_parquet(path) as file:
-        label, columns = _parquet_columns(path, file.schema_arrow)
+        choices, columns = _parquet_columns(path, file.schema_arrow)
+
+        def entities_in(name: str) -> int:
+            return int(pc.sum(pc.is_in(_graph_labels(graph), file.read([name])[0].cast(pa.large_string()))).as_py())
+
+        # `label` may hold classes, and a column of text may hold names.
+        label = max(choices, key=entities_in) if len(choices) > 1 else choices[0]
         ids, widths = _entity_ids(path, file.read([label])[0], graph), set()
 
         def vectors_of(batch: pa.RecordBatch, rows: np.ndarray) -> np.ndarray:
@@ -128,8 +138,8 @@ def _from_parquet(path: Path, graph: Graph) -> Rows:
         yield from _matched(ids, file.iter_batches(_ROWS_AT_ONCE, columns=columns), vectors_of)
 
 
-def _parquet_columns(path: Path, schema: pa.Schema) -> tuple[str, list[str]]:
-    """The labels' column, and either one column of lists or a column for each feature."""
+def _parquet_columns(path: Path, schema: pa.Schema) -> tuple[list[str], list[str]]:
+    """The columns that may hold the labels, likeliest first; and one column of lists, or one for each feature."""
 
     def is_number(kind: pa.DataType) -> bool:
         return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
@@ -137,17 +147,18 @@ def _parquet_columns(path: Path, schema: pa.Schema) -> tuple[str, list[str]]:
     plain = [field for field in schema if not field.type.num_fields]
     lists = [field.name for field in schema if field.type.num_fields == 1 and is_number(field.type.field(0).type)]
     named = [field.name for field in plain if field.name.lower() in ("label", "entity", "id")]
-    texts = [field.name for field in plain if not is_number(field.type)]
-    label = next(iter([name for name in named if name in texts] or texts or named), None)
+    texts = [field.name for field in plain if "string" in str(field.type)]
+    others = [field.name for field in plain if not is_number(field.type)]
+    choices = sorted(dict.fromkeys(named + texts), key=lambda name: name not in texts) or others[:1]
     # pandas saves row numbers as __index_level_0__.
     numbers = [field.name for field in plain if is_number(field.type) and not field.name.startswith("__index")]
-    columns = lists or [name for name in numbers if name != label and name not in named]
-    if label is None or not columns or len(lists) > 1:
+    columns = lists or [name for name in numbers if name not in named]
+    if not choices or not columns or len(lists) > 1:
         raise UserError(
             f"{path} has the columns {', '.join(schema.names[:50])}. Give a column of labels, and either one column "
             "of lists of numbers or a column of numbers for each feature."
         )
-    return label, columns
+    return choices, columns
 
 
 def _from_npz(path: Path, graph: Graph, scratch: Path) -> Rows:

@@ -7,7 +7,7 @@ from pathlib import Path
 from introfactor.config import KGConfig
 from introfactor.config.kg_inference import FeatureSettings
 from introfactor.console import say
-from introfactor.data.files import reading
+from introfactor.data.files import check_regular, reading
 from introfactor.data.graph import Graph
 from introfactor.data.storage import building, cached, digest, link_files, map_array, read_manifest
 from introfactor.errors import UserError
@@ -102,5 +102,6 @@ def download_encoder(settings: FeatureSettings, cache_dir: Path) -> Path | None:
 
 
 def _check_source(path: Path) -> None:
-    if not path.is_file():
-        raise UserError(f"The features' file {path} does not exist. Give the path of a file.")
+    if not path.exists():
+        raise UserError(f"The features' file {path} does not exist.")
+    check_regular(path)

@@ -79,11 +79,12 @@ class TrainedKG:
         """Filtered ranking in both directions, of the triples that have one of `relations`: by default the run's
         target relations, or all. With `candidates`, of the queries that one of them answers, and among them only."""
         graph, relations = self.graph, [relations] if isinstance(relations, str) else relations
-        triples = evaluation.held_out(graph, split, relations or self.config.data.target_relations)
+        chosen = [] if relations is None else list(map(str, relations))
+        triples = evaluation.held_out(graph, split, chosen or self.config.data.target_relations)
         if not len(triples):
             mend = "Give a folder with the facts as train and the queries as test" if self.other_graph else None
             raise UserError(f"The graph has no {split} triples. {mend or 'Choose another --split'}.")
-        pool = questions.candidate_ids(candidates, graph, self.config.data.encoding)
+        pool = questions.candidate_ids(candidates, graph, self.config.data)
         queries = evaluation.answerable(Queries.both_ways(triples, graph.num_relations), pool)
         ranked = ranking.rank(queries, graph.known, self.embeddings, pool)
         more = evaluation.breakdown(queries, ranked, graph.relation_labels) if details else {}
@@ -107,8 +108,8 @@ class TrainedKG:
         """For each query, its `head`, `relation` and `tail`, of which one is None, and its `answers`."""
         if top < 1:
             raise UserError(f"top is {top}, but should be 1 or more.")
-        graph, encoding, results = self.graph, self.config.data.encoding, []
-        ids, pool = questions.query_ids(queries, graph, encoding), questions.candidate_ids(candidates, graph, encoding)
+        graph, data, results = self.graph, self.config.data, []
+        ids, pool = questions.query_ids(queries, graph, data), questions.candidate_ids(candidates, graph, data)
         for batch in batches(len(ids)):
             heads, relations, tails = ids[batch].T
             asked = np.maximum(heads, tails), relations + graph.num_relations * (heads < 0)
@@ -120,7 +121,7 @@ class TrainedKG:
 
     def score(self, triples: Rows) -> list[dict[str, Any]]:
         """For each triple, its `head`, `relation`, `tail` and `score`, which is the tail's score in `predict`."""
-        ids, results = questions.triple_ids(triples, self.graph, self.config.data.encoding), []
+        ids, results = questions.triple_ids(triples, self.graph, self.config.data), []
         for batch in batches(len(ids)):
             heads, relations, tails = ids[batch].T
             scores = (self.embeddings.queries(heads, relations) * self.embeddings.rows(tails)).sum(1).tolist()

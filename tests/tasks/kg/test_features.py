@@ -1,6 +1,7 @@
 """Node features: their files, their encoder, and the states that they start."""
 
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +11,14 @@ import torch
 
 from introfactor import load
 from introfactor.config import load_config
+from introfactor.config.data import GraphData
+from introfactor.data import prepare_graph
 from introfactor.errors import UserError
 from introfactor.parallel.world import World
 from introfactor.tasks.kg import feature_files
 from introfactor.tasks.kg.features import download_encoder, prepare_features
 from introfactor.tasks.kg.task import KGTask
-from tests.tasks.kg.made_runs import DIM, LABELS, NEW_LABELS, make_run, noise
+from tests.tasks.kg.made_runs import DIM, LABELS, NEW_LABELS, make_run, noise, write_graph
 
 GIVEN = ["stranger", *reversed(LABELS[1:]), *NEW_LABELS]
 VECTORS = np.random.default_rng(0).normal(size=(len(GIVEN), DIM)).astype(np.float32)
@@ -51,6 +54,15 @@ def test_vectors_are_matched_by_label(made_model, tmp_path, monkeypatch, capsys,
     features = prepared(made_model, tmp_path, f"features.path={write(tmp_path / name, **columns)}")
     assert np.array_equal(features.vectors, in_order(LABELS))
     assert "start from noise: 1, such as [red]" in capsys.readouterr().err
+
+
+def test_the_labels_are_the_column_that_holds_most_entities(tmp_path):
+    labels = [str(number) for number in range(20)]
+    graph = prepare_graph(GraphData(path=str(write_graph(tmp_path / "graph", labels))), tmp_path / "cache")
+    names, vectors = ["7", *(f"name {label}" for label in labels[1:])], VECTORS[:20]
+    file = write(tmp_path / "a.parquet", label=[0, 1] * 10, name=names, id=range(20), vector=vectors.tolist())
+    features = prepared(SimpleNamespace(graph=graph), tmp_path, f"features.path={file}")
+    assert np.array_equal(features.vectors[graph.entity_ids(labels)], vectors)
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,23 @@
 """`predict` in each of its forms, from Python and from the command line."""
 
 import json
+import os
 import subprocess
 import sys
+from contextlib import nullcontext
+from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from introfactor import load
 from introfactor.config import load_config
+from introfactor.errors import UserError
 from introfactor.runs import Progress, Run
 from introfactor.tasks.kg import embeddings
-from tests.tasks.kg.made_runs import LABELS, ODD_LABELS, command, edges_of, make_run
+from tests.tasks.kg.made_runs import LABELS, ODD_LABELS, SETTINGS, command, edges_of, make_run
 
 QUERIES = [("007", "likes", None), (None, "[b]old", "São Paulo"), ("7", "part of", None)]
 
@@ -83,12 +88,61 @@ def test_each_triple_of_a_file_gets_its_score(made_run, made_model, made_scores,
         ("list.txt", "entity\nSmith, John\n\nSão Paulo\n007\n007\n"),
         ("header.txt", "Label\r\nSmith, John\r\nSão Paulo\r\n007\r\nentity"),
         ("wide.csv", 'id,note\n"Smith, John",a\nSão Paulo,\n007,c\nentity,d\n'),
+        ("bare.csv", '"Smith, John",a\nSão Paulo,\n007,c\nentity,d\n'),
+        ("single.csv", 'name\n"Smith, John"\nSão Paulo\n007\nentity\n'),
+        ("pandas.csv", ',drug\n7,"Smith, John"\n8,São Paulo\n9,007\n10,entity\n'),
+        ("excel.csv", "sep=;\nMy list;\nrank;Entity ID\n7;Smith, John\n7;São Paulo\n7;007\n7;entity\n"),
+        ("mac.txt", "Smith, John\nSa\u0303o Paulo\n007\nentity"),
+        ("table.parquet", None),
     ],
 )
 def test_a_list_of_candidates(made_model, tmp_path, name, text):
-    (tmp_path / name).write_bytes(text.encode())
+    if text:
+        (tmp_path / name).write_bytes(text.encode())
+    else:
+        pq.write_table(
+            pa.table({"score": [7] * 4, "id": ["007", "Smith, John", "São Paulo", "entity"]}), tmp_path / name
+        )
     answers = made_model.predict("7", "likes", candidates=tmp_path / name, include_known=True)
     assert sorted(answer["entity"] for answer in answers) == ["007", "Smith, John", "São Paulo", "entity"]
+
+
+@pytest.mark.parametrize("option", ["--queries", "--triples", "--head 7 --relation likes --candidates"])
+def test_a_pipe_is_refused_since_its_start_would_be_lost(made_run, tmp_path, capsys, option):
+    os.mkfifo(tmp_path / "pipe")
+    assert "not a regular file" in command(capsys, "predict", made_run, *option.split(), tmp_path / "pipe")
+
+
+def test_integer_ids_that_pandas_made_floats(made_model, tmp_path):
+    pq.write_table(
+        pa.table({"head": [7.0, None], "relation": ["likes"] * 2, "tail": [None, 7.0]}), tmp_path / "q.parquet"
+    )
+    (tmp_path / "q.csv").write_text("head,relation,tail\n7.0,likes,\n,likes,7.0\n")
+    expected = made_model.predict_all([("7", "likes", None), (None, "likes", "7")])
+    assert made_model.predict_all(tmp_path / "q.parquet") == made_model.predict_all(tmp_path / "q.csv") == expected
+
+
+@pytest.mark.parametrize(("columns", "is_ambiguous"), [("[1,2,3]", False), ("[1,3,2]", False), ("[3,2,1]", True)])
+def test_rows_that_fit_the_order_of_the_runs_own_files_need_a_header(made_model, tmp_path, columns, is_ambiguous):
+    model = replace(made_model, config=load_config("kg-demo", [*SETTINGS, f"data.columns={columns}"]))
+    (tmp_path / "bare.tsv").write_text("7\tlikes\tNA\n")
+    (tmp_path / "named.tsv").write_text("tail\trelation\thead\nNA\tlikes\t7\n")
+    expected = made_model.score([("7", "likes", "NA")])
+    assert model.score(tmp_path / "named.tsv") == expected
+    with pytest.raises(UserError, match="has no header") if is_ambiguous else nullcontext():
+        assert model.score(tmp_path / "bare.tsv") == expected
+
+
+def test_python_takes_back_the_rows_that_it_returns(made_model):
+    results = made_model.predict_all(QUERIES)
+    assert made_model.predict_all(results) == results
+    assert made_model.evaluate(relations=np.array(["likes", "part of"])) == made_model.evaluate(
+        relations=["likes", "part of"]
+    )
+    with pytest.raises(UserError, match="None for the other"):
+        made_model.predict_all([("7", "likes", "?")])
+    with pytest.raises(UserError, match=r"\(007\) is not a triple"):
+        made_model.score(("007", "likes", "NA"))
 
 
 def test_display_names_ask_and_answer(tmp_path):
@@ -109,11 +163,15 @@ def test_display_names_ask_and_answer(tmp_path):
         ("--triples FILE --top 3", "", "only get a score"),
         ("--queries FILE", "", "is empty"),
         ("--queries missing.tsv", "", "missing.tsv cannot be read"),
-        ("--queries FILE", "7\tlikes\t?\n7\tlikes\tNA\n", "row 2: (7, likes, NA) is not a query"),
-        ("--queries FILE", "7\tlikes\t?\nZ\tlikes\t?\n", "row 2: The graph has no entity Z"),
+        ("--queries FILE", "7\tlikes\t?\n7\tlikes\tNA\n", "line 2: (7, likes, NA) is not a query"),
+        ("--queries FILE", "h\tr\tt\n\n7\tlikes\t?\n\nZ\tlikes\t?\n", "line 5: The graph has no entity Z"),
+        ("--queries FILE", "head\trelation\ttail\n", "has no rows"),
+        ("--triples FILE", "head\trelation\ttail\n", "has no rows"),
         ("--queries FILE", "7\tlikes\t?\n7\tlikes\n", "line 2: 2 fields where 3"),
-        ("--triples FILE", "7\tlikes\tNA\n7\tlikes\t\n", "row 2: (7, likes, ?) is not a triple"),
-        ("--head 7 --relation likes --candidates FILE", "NA\nnobody\n", "file.tsv: The graph has no entity nobody"),
+        ("--triples FILE", "7\tlikes\tNA\n7\tlikes\t\n", "line 2: (7, likes, None) is not a triple"),
+        ("--head 7 --relation likes --candidates FILE", "NA\n\nnobody\n", "line 3: The graph has no entity nobody"),
+        ("--head 7 --relation likes --candidates FILE", "drug\nNA\n", "If this line is a header"),
+        ("--head 7 --relation likes --candidates FILE", "7\tNA\t007\n", "one row of 3 fields"),
         ("--head 7 --relation likes --candidates FILE", "id\n", "no candidates"),
     ],
 )
