@@ -23,7 +23,8 @@ def ours(path: str) -> tuple[float, int]:
     """Seconds from the launch, with the files not yet prepared, and epochs."""
     epoch, start = math.ceil(FB15K_237[2] / (BATCH // 2)), time.perf_counter()
     model = f"model.dim={DIM} model.negatives=1024 model.relation_prediction=0"
-    settings = f"{model} train.eval_every={epoch} train.eval_queries=100000"
+    as_the_peer = f"model.step_size=0.1 train.learning_rate=0.1 train.decay_fraction=0 train.epochs={MOST_EPOCHS}"
+    settings = f"{model} {as_the_peer} train.eval_every={epoch} train.eval_queries=100000"
     with training("fb15k-237", [f"data.path={path}", *settings.split()]) as (process, run):
         while process.poll() is None:
             if reached := [line["step"] for line in metrics(run) if line.get("valid_mrr", 0) >= GOAL]:
