@@ -3,10 +3,13 @@ task: kg
 data:
   path: codex-s
 model:
-  dim: 512
+  dim: 2000
+  step_size: 0.05
   n3: 0.01
   relation_prediction: 0.125
 train:
-  epochs: 50
+  epochs: 56
   batch_size: 1024
-  eval_every: 130
+  learning_rate: 0.05
+  decay_fraction: 0.5
+  eval_every: 260
