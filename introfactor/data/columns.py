@@ -105,7 +105,7 @@ def _by_name(row: list[str], wanted: Wanted) -> dict[str, int] | None:
             found = [index for index, field in enumerate(row) if field == name]
             found = found or [index for index, field in enumerate(row) if plain_name(field) == plain_name(name) != ""]
         else:
-            found = [index for index, field in enumerate(row) if re.fullmatch(pattern, plain_name(field))]
+            found = _matching(row, pattern)
         if len(found) != 1:
             return None
         columns[role] = found[0]
@@ -115,10 +115,14 @@ def _by_name(row: list[str], wanted: Wanted) -> dict[str, int] | None:
 def _list_column(row: list[str], wanted: Wanted) -> dict[str, int] | None:
     """The first with a usual name, or else the first after pandas' row numbers. A lone field may always be a label."""
     [(role, pattern)] = wanted.names.items()
-    found = [index for index, field in enumerate(row) if re.fullmatch(pattern, plain_name(field))]
+    found = _matching(row, pattern)
     if not found and _UNNAMED.fullmatch(row[0]):
         found = [index for index, field in enumerate(row) if not _UNNAMED.fullmatch(field)]
     return {role: found[0]} if found and len(row) > 1 else None
+
+
+def _matching(row: list[str], pattern: str) -> list[int]:
+    return [index for index, field in enumerate(row) if re.fullmatch(pattern, plain_name(field))]
 
 
 def plain_name(name: str) -> str:

@@ -73,9 +73,8 @@ def _graph_labels(graph: Graph) -> pa.ChunkedArray:
     return pa.chunked_array([pa.array(batch, pa.large_string()) for _, batch, _ in graph.entity_batches()])
 
 
-def _entity_ids(path: Path, labels: pa.Array | pa.ChunkedArray, graph: Graph) -> np.ndarray:
-    """Each row's entity, or −1 where the graph has none of that label."""
-    known = _graph_labels(graph)
+def _entity_ids(path: Path, labels: pa.Array | pa.ChunkedArray, known: pa.ChunkedArray) -> np.ndarray:
+    """Each row's entity, or −1 where its label is not among the graph's `known` ones."""
     ids = np.asarray(pc.index_in(labels.cast(pa.large_string()), value_set=known).fill_null(-1), np.int64)
     counts = np.bincount(ids[ids >= 0], minlength=1)
     if not counts.any():
@@ -102,7 +101,7 @@ def _encoded(path: Path, config: KGConfig, graph: Graph) -> Rows:
         with opened(path, _TEXT_COLUMNS, config.data.encoding) as (_, given):
             yield from (batch.filter(batch["text"].is_valid()) for batch in given)
 
-    ids = _entity_ids(path, pa.chunked_array([batch["id"] for batch in batches()], pa.string()), graph)
+    ids = _entity_ids(path, pa.chunked_array([batch["id"] for batch in batches()], pa.string()), _graph_labels(graph))
     folder, total = download_encoder(config.features, config.cache_dir), np.count_nonzero(ids >= 0)
     assert folder
     encode, done, said = Encoder(folder, config.features.max_tokens), 0, time.monotonic()
@@ -118,13 +117,14 @@ def _encoded(path: Path, config: KGConfig, graph: Graph) -> Rows:
 def _from_parquet(path: Path, graph: Graph) -> Rows:
     with open_parquet(path) as file:
         choices, columns = _parquet_columns(path, file.schema_arrow)
+        known = _graph_labels(graph)
 
         def entities_in(name: str) -> int:
-            return int(pc.sum(pc.is_in(_graph_labels(graph), file.read([name])[0].cast(pa.large_string()))).as_py())
+            return int(pc.sum(pc.is_in(known, file.read([name])[0].cast(pa.large_string()))).as_py())
 
         # `label` may hold classes, and a column of text may hold names.
         label = max(choices, key=entities_in) if len(choices) > 1 else choices[0]
-        ids, widths = _entity_ids(path, file.read([label])[0], graph), set()
+        ids, widths = _entity_ids(path, file.read([label])[0], known), set()
 
         def vectors_of(batch: pa.RecordBatch, rows: np.ndarray) -> np.ndarray:
             batch = batch.take(rows)
@@ -178,4 +178,5 @@ def _from_npz(path: Path, graph: Graph, scratch: Path) -> Rows:
             "Give n labels and [n, width] numbers."
         )
     batches = (vectors[start : start + _ROWS_AT_ONCE] for start in range(0, len(vectors), _ROWS_AT_ONCE))
-    yield from _matched(_entity_ids(path, pa.array(labels), graph), batches, lambda batch, rows: batch[rows])
+    ids = _entity_ids(path, pa.array(labels), _graph_labels(graph))
+    yield from _matched(ids, batches, lambda batch, rows: batch[rows])

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +50,8 @@ def candidate_ids(candidates: Candidates | None, graph: Graph, data: GraphData) 
     else:
         ids = np.fromiter(_listed_entities(Path(candidates), graph, data), np.int64)
     if not len(ids):
-        raise UserError("There are no candidates. Give at least one entity's label.")
+        where = f"{candidates}: " if isinstance(candidates, str | Path) else ""
+        raise UserError(f"{where}There are no candidates. Give at least one entity's label.")
     return np.unique(ids)
 
 
@@ -64,13 +64,14 @@ def _ids(rows: Rows, graph: Graph, data: GraphData, asks: bool) -> np.ndarray:
 
 
 def _looked_up(rows: Iterable[Row], graph: Graph, asks: bool, blank: str | None) -> Iterator[tuple[int, int, int]]:
-    """`blank` is what stands for the end that a query asks for."""
-    entities: dict[str | None, int] = {None: -1, blank: -1}
+    """`blank` is how the user writes the end that a query asks for. In a triple it is a label like any other."""
+    absent = (None, blank) if asks else (None,)
+    entities = dict.fromkeys(absent, -1)
     relations = {label: index for index, label in enumerate(graph.relation_labels)}
     for given in rows:
         row = [given.get(role) for role in _ROLES] if isinstance(given, Mapping) else given
         row = [row] if isinstance(row, str | None) else row
-        if len(row) != 3 or row[1] in (None, "") or sum(end in (None, blank) for end in row[::2]) != asks:
+        if len(row) != 3 or row[1] in (None, "") or sum(end in absent for end in row[::2]) != asks:
             need = f"a relation, one of head and tail, and {blank} for the other" if asks else "all three"
             shown = ", ".join(str(blank if field is None else field) for field in row)
             raise UserError(f"({shown}) is not a {'query' if asks else 'triple'}. Give {need}.")
@@ -90,29 +91,29 @@ def _file_ids(path: Path, graph: Graph, data: GraphData, asks: bool) -> list[tup
     table, rows = read_rows(path, wanted, data.encoding)
     if not rows:
         raise UserError(f"{path} has no rows under its header. Give one {'query' if asks else 'triple'} a row.")
-    blank = BLANK if asks else None
-    if not table.layout.has_header and (order := _other_order(data)):
-        reordered = None
-        with suppress(UserError):
-            reordered = list(_looked_up(([row[index] for index in order] for row in rows), graph, asks, blank))
-        if reordered:
-            raise UserError(
-                f"{path} has no header, and its rows can be read in the order of the run's data.columns. "
-                f"Give it {wanted.setting}."
-            )
+    if not table.layout.has_header and _fits_other_order(rows, graph, data, asks):
+        raise UserError(
+            f"{path} has no header, and its rows can be read in the order of the run's data.columns. "
+            f"Give it {wanted.setting}."
+        )
     found: list[tuple[int, int, int]] = []
     try:
-        found.extend(_looked_up(rows, graph, asks, blank))
+        found.extend(_looked_up(rows, graph, asks, BLANK))
     except UserError as error:
         raise UserError(f"{table.place(len(found), rows[len(found)])}: {error}") from None
     return found
 
 
-def _other_order(data: GraphData) -> list[int] | None:
-    """Where the run's own files had head, relation and tail, if that was in three columns but not in that order."""
+def _fits_other_order(rows: list[list[str | None]], graph: Graph, data: GraphData, asks: bool) -> bool:
+    """Whether the run's own files had their three columns in another order, in which all `rows` make sense."""
     positions = [getattr(data.columns, role, "").strip() for role in _ROLES]
-    is_shuffled = sorted(positions) == ["1", "2", "3"] and positions != sorted(positions)
-    return [int(each) - 1 for each in positions] if is_shuffled else None
+    if sorted(positions) != ["1", "2", "3"] or positions == sorted(positions):
+        return False
+    try:
+        list(_looked_up(([row[int(each) - 1] for each in positions] for row in rows), graph, asks, BLANK))
+    except UserError:
+        return False
+    return True
 
 
 def _listed_entities(path: Path, graph: Graph, data: GraphData) -> Iterator[int]:

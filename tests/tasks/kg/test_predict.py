@@ -168,11 +168,15 @@ def test_display_names_ask_and_answer(tmp_path):
         ("--queries FILE", "head\trelation\ttail\n", "has no rows"),
         ("--triples FILE", "head\trelation\ttail\n", "has no rows"),
         ("--queries FILE", "7\tlikes\t?\n7\tlikes\n", "line 2: 2 fields where 3"),
-        ("--triples FILE", "7\tlikes\tNA\n7\tlikes\t\n", "line 2: (7, likes, None) is not a triple"),
-        ("--head 7 --relation likes --candidates FILE", "NA\n\nnobody\n", "line 3: The graph has no entity nobody"),
+        ("--triples FILE", "7\tlikes\tNA\n7\tlikes\t\n", "line 2: (7, likes, ?) is not a triple"),
+        (
+            "--head 7 --relation likes --candidates FILE",
+            "NA\n\nnobody\n",
+            "file.tsv, line 3: The graph has no entity nobody",
+        ),
         ("--head 7 --relation likes --candidates FILE", "drug\nNA\n", "If this line is a header"),
         ("--head 7 --relation likes --candidates FILE", "7\tNA\t007\n", "one row of 3 fields"),
-        ("--head 7 --relation likes --candidates FILE", "id\n", "no candidates"),
+        ("--head 7 --relation likes --candidates FILE", "id\n", "file.tsv: There are no candidates"),
     ],
 )
 def test_a_bad_question_gets_one_message(made_run, tmp_path, capsys, arguments, text, message):
